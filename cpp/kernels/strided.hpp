@@ -1,0 +1,35 @@
+// Arrays in any layout, read and written as if they were one flat run of native bytes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace tercet {
+
+struct Strided {
+  std::byte* data;
+  std::vector<int64_t> shape;    // Empty for a 0-d array.
+  std::vector<int64_t> strides;  // In bytes; may be zero, negative or unaligned.
+  size_t item_size;
+  size_t swap_unit;  // Reverse each run of this many bytes; 0 for native byte order.
+};
+
+// The elements of several arrays, each in C order, one array after another.
+// Offsets and lengths are in bytes. They may cut an element, but not a swap unit.
+class FlatView {
+ public:
+  void append(Strided array);
+  size_t size() const;
+
+  // The address of the range if it lies in memory just so, at a multiple of `alignment`; or null.
+  std::byte* direct(size_t offset, size_t bytes, size_t alignment) const;
+  void read(size_t offset, size_t bytes, std::byte* target) const;
+  void write(size_t offset, size_t bytes, const std::byte* source) const;
+
+ private:
+  std::vector<Strided> arrays_;
+  std::vector<size_t> ends_;
+};
+
+}  // namespace tercet

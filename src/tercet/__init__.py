@@ -1,0 +1,63 @@
+"""Collective communication: one schedule, proved, simulated and run."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tercet._errors import (
+    DeadlockError,
+    Error,
+    MismatchError,
+    PeerLostError,
+    ScheduleError,
+    TimeoutError,
+    TruncationError,
+)
+
+if TYPE_CHECKING:
+    from tercet.algorithms.registry import schedule
+    from tercet.proof.verifier import verify
+    from tercet.runtime.communicator import Communicator
+    from tercet.runtime.launch.joining import world
+    from tercet.runtime.launch.spawning import spawn
+    from tercet.schedules.model import Schedule
+
+__all__ = [
+    "Communicator",
+    "DeadlockError",
+    "Error",
+    "MismatchError",
+    "PeerLostError",
+    "Schedule",
+    "ScheduleError",
+    "TimeoutError",
+    "TruncationError",
+    "schedule",
+    "spawn",
+    "verify",
+    "world",
+]
+
+# Loaded on first use, so that the launcher starts without NumPy.
+_HOMES = {
+    "Communicator": "runtime.communicator",
+    "Schedule": "schedules.model",
+    "schedule": "algorithms.registry",
+    "spawn": "runtime.launch.spawning",
+    "verify": "proof.verifier",
+    "world": "runtime.launch.joining",
+}
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("tercet")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tercet' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"tercet.{_HOMES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

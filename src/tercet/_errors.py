@@ -1,0 +1,36 @@
+"""The exceptions that Tercet raises. Bad arguments raise TypeError or ValueError instead."""
+
+import builtins
+
+
+class Error(Exception):
+    """The base of Tercet's own exceptions."""
+
+
+class MismatchError(Error):
+    """Ranks made different calls where they must make the same one."""
+
+
+class DeadlockError(Error):
+    """Ranks wait for each other, and none of them can go on."""
+
+
+class PeerLostError(Error):
+    """A rank that this call needs has died, exited or given up."""
+
+
+class TruncationError(Error):
+    """What arrived does not fit `out`. The communicator lives on."""
+
+
+class TimeoutError(Error, builtins.TimeoutError):
+    """A call did not finish within its `timeout`."""
+
+
+class ScheduleError(Error):
+    """A schedule is malformed, or does not compute its collective."""
+
+
+# Tracebacks and pickles should show the public name, as in "tercet.MismatchError".
+for _error in (Error, *Error.__subclasses__()):
+    _error.__module__ = "tercet"

@@ -1,0 +1,1 @@
+"""The catalogue of algorithms: one file for each family, and a registry."""

@@ -1,0 +1,1 @@
+"""What a schedule is, and what each collective must compute."""
