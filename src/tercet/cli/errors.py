@@ -1,0 +1,51 @@
+"""How every command ends badly: a short message on stderr, and a status that tells the kind.
+
+Commands do not handle errors themselves. They let the library's exceptions through:
+
+    ValueError, TypeError, OSError, a usage error    status 2, one or two lines
+    tercet.Error, or `raise typer.Exit(1)`           status 1, a failed check
+    Ctrl-C                                           status 130
+
+Anything else is a bug, and keeps its traceback. TERCET_TRACEBACK=1 keeps it for the above too.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+
+from tercet._errors import Error
+
+FAILED_CHECK = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+def exit_status(command: Callable[[], object]) -> int:
+    """Run a command, report what it raises, and return the status to exit with."""
+    try:
+        status = command()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception as error:
+        explained = _explain(error)
+        if explained is None or os.environ.get("TERCET_TRACEBACK") == "1":
+            raise
+        message, status = explained
+        print(f"tercet: {message}", file=sys.stderr)
+    return status if isinstance(status, int) else 0
+
+
+def _explain(error: Exception) -> tuple[str, int] | None:
+    if isinstance(error, Error):  # Before OSError, which tercet.TimeoutError also is.
+        return f"{type(error).__name__}: {error}", FAILED_CHECK
+    # A usage error is known by its method, as its class differs between Typer's releases.
+    if hasattr(error, "format_message"):
+        message = " ".join(error.format_message().split())
+        if context := getattr(error, "ctx", None):
+            message += f"\nTry '{context.command_path} --help'."
+        return message, BAD_INPUT
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}", BAD_INPUT
+    if isinstance(error, ValueError | TypeError | OSError):
+        return str(error), BAD_INPUT
+    return None

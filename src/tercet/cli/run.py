@@ -1,0 +1,35 @@
+"""`tercet run`: start a script on several ranks."""
+
+from typing import Annotated
+
+import typer
+
+
+def run(
+    command: Annotated[
+        list[str],
+        typer.Argument(metavar="SCRIPT [ARGS]...", help="A Python script and its arguments."),
+    ],
+    ranks: Annotated[
+        int, typer.Option("-n", "--ranks", metavar="N", help="How many processes to start.")
+    ],
+    module: Annotated[
+        bool, typer.Option("-m", help="SCRIPT is the name of a module, as in python -m.")
+    ] = False,
+    tag_output: Annotated[
+        bool, typer.Option("--tag-output", help="Start each line with the rank that wrote it.")
+    ] = False,
+) -> None:
+    """Run a Python script on N ranks of this machine.
+
+    In the script, tercet.world() is the communicator of all N. Everything after the script's name
+    goes to the script. The exit status is that of the first rank to fail.
+
+    \b
+    Examples:
+      tercet run -n 4 train.py --epochs 3
+      tercet run -n 2 --tag-output -m package.module
+    """
+    from tercet.runtime.launch.running import run_script
+
+    raise typer.Exit(run_script(command, ranks, module=module, tag_output=tag_output))
