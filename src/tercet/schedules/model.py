@@ -1,0 +1,211 @@
+"""The schedule: lanes of steps of moves, held in flat arrays.
+
+A *move* takes a set of blocks from one or more buffers of its sender, which sums them in order,
+and copies or reduces them into the same blocks of one buffer of its receiver. All moves from one
+rank to another in one step of a lane make up a *transfer*, which is one message. A move from a
+rank to itself is local. Every move reads the state from before its step, and writes to one target
+apply in listed order.
+
+INPUT is read-only. OUTPUT starts as a copy of it and must end up holding the result. Higher
+numbers are scratch buffers, which start empty.
+"""
+
+import hashlib
+from dataclasses import dataclass, fields
+from fractions import Fraction
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tercet._errors import ScheduleError
+from tercet.schedules.collectives import SYMMETRIC, Collective, parse_collective, required_blocks
+from tercet.schedules.shapes import Shape, check_shape, format_shape
+from tercet.schedules.symmetry import Ints, Symmetry
+
+INPUT = 0
+OUTPUT = 1
+SCRATCH = 2  # The first scratch buffer.
+
+_PER_MOVE = ("step", "sender", "receiver", "source", "target", "reduce", "size")
+_ARRAYS = (*_PER_MOVE, "block_ids")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lane:
+    """An independent share of the data, and the moves that serve it.
+
+    Each array but `block_ids` has one entry per move, in listed order. With a `symmetry` they
+    hold only the moves that rank 0 sends; without, the lane is *explicit* and they hold all.
+    """
+
+    ranks: int
+    blocks: int
+    steps: int
+    symmetry: Symmetry | None
+    source_lists: tuple[tuple[int, ...], ...]  # The distinct lists of buffers that moves read.
+    step: Ints
+    sender: Ints
+    receiver: Ints
+    source: Ints  # An index into `source_lists`.
+    target: Ints
+    reduce: NDArray[np.bool_]
+    size: Ints  # How many of `block_ids` belong to the move.
+    block_ids: Ints
+    share: Fraction = Fraction(1)
+
+    def __post_init__(self) -> None:
+        for name in _ARRAYS:
+            array = getattr(self, name)
+            dtype = np.dtype(np.bool_ if name == "reduce" else np.int64)
+            # Frozen arrays are shared between lanes; any other might change under us.
+            if not (
+                isinstance(array, np.ndarray)
+                and array.dtype == dtype
+                and array.flags.owndata
+                and not array.flags.writeable
+            ):
+                array = np.array(array, dtype)
+                array.flags.writeable = False
+                object.__setattr__(self, name, array)
+        object.__setattr__(self, "share", Fraction(self.share))
+        self._check()
+
+    def _check(self) -> None:
+        if self.blocks < 1 or self.share <= 0:
+            raise ScheduleError(
+                f"a lane needs blocks and a positive share, not {self.blocks} and {self.share}"
+            )
+        if self.symmetry is not None and self.symmetry.ranks != self.ranks:
+            raise ScheduleError(f"a symmetry of {self.symmetry.ranks} ranks on {self.ranks} ranks")
+        if any(getattr(self, name).shape != (self.moves,) for name in _PER_MOVE):
+            raise ScheduleError("the arrays of a lane must each have one entry per move")
+        if (self.size < 1).any() or self.block_ids.shape != (self.size.sum(),):
+            raise ScheduleError("the sizes of a lane's moves must be positive and fit its blocks")
+        if (np.diff(self.step) < 0).any():
+            raise ScheduleError("the moves of a lane must be listed step by step")
+        for sources in self.source_lists:
+            if not sources or min(sources) < INPUT:
+                raise ScheduleError(f"a move needs source buffers from 0 up, not {sources}")
+        if (self.target < OUTPUT).any():
+            raise ScheduleError(
+                f"a move writes to buffer {self.target.min()}, but only OUTPUT (1) and scratch "
+                "(2 and up) can be written"
+            )
+        if self.symmetry is not None and self.sender.any():
+            raise ScheduleError(
+                f"a symmetric lane lists only what rank 0 sends, not rank {self.sender.max()}"
+            )
+        for what, values, limit in (
+            ("step", self.step, self.steps),
+            ("sender", self.sender, self.ranks),
+            ("receiver", self.receiver, self.ranks),
+            ("source list", self.source, len(self.source_lists)),
+            ("block", self.block_ids, self.blocks),
+        ):
+            if len(values) and not 0 <= values.min() <= values.max() < limit:
+                value = values.min() if values.min() < 0 else values.max()
+                raise ScheduleError(f"a move names {what} {value}, outside 0 to {limit - 1}")
+
+    @property
+    def moves(self) -> int:
+        return len(self.step)
+
+    @property
+    def buffers(self) -> int:
+        """One more than the highest buffer in use."""
+        read = max((max(sources) for sources in self.source_lists), default=OUTPUT)
+        return max(read, int(self.target.max(initial=OUTPUT))) + 1
+
+    @cached_property
+    def offsets(self) -> Ints:
+        """Move i carries `block_ids[offsets[i]:offsets[i + 1]]`."""
+        offsets: Ints = np.concatenate(([0], np.cumsum(self.size)))
+        offsets.flags.writeable = False
+        return offsets
+
+    def blocks_of(self, moves: Ints) -> Ints:
+        """The blocks of the given moves, end to end."""
+        size = self.size[moves]
+        jump = self.offsets[moves] - (np.cumsum(size) - size)
+        return self.block_ids[np.repeat(jump, size) + np.arange(size.sum())]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Through the constructor, because unpickled arrays are writable.
+        return Lane, tuple(getattr(self, field.name) for field in fields(self))
+
+    def __repr__(self) -> str:
+        return f"<Lane: share {self.share}, {self.blocks} blocks, {self.steps} steps>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Schedule:
+    """One algorithm for one collective on one shape. Step k of all its lanes runs together."""
+
+    collective: Collective
+    name: str
+    shape: Shape
+    lanes: tuple[Lane, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "collective", parse_collective(self.collective))
+        object.__setattr__(self, "shape", check_shape(self.shape))
+        object.__setattr__(self, "lanes", tuple(self.lanes))
+        if (total := sum(lane.share for lane in self.lanes)) != 1:
+            raise ScheduleError(f"the shares of the lanes must sum to 1, not {total}")
+        n = self.ranks
+        required = required_blocks(self.collective, n)
+        for index, lane in enumerate(self.lanes):
+            if lane.ranks != n:
+                raise ScheduleError(f"lane {index} is for {lane.ranks} ranks, not {n}")
+            if required not in (None, lane.blocks):
+                raise ScheduleError(
+                    f"lane {index} has {lane.blocks} blocks, "
+                    f"but {self.collective} on {n} ranks has {required}"
+                )
+            if lane.symmetry is None:
+                continue
+            if self.collective not in SYMMETRIC:
+                raise ScheduleError(
+                    f"lane {index} is symmetric, but {self.collective} treats ranks differently"
+                )
+            if required is None and lane.blocks not in (1, n):
+                raise ScheduleError(
+                    f"lane {index} is symmetric, so it needs 1 or {n} blocks, not {lane.blocks}"
+                )
+
+    @property
+    def ranks(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def steps(self) -> int:
+        return max(lane.steps for lane in self.lanes)
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all but the name, the same in every process and on every machine."""
+        content = hashlib.blake2b(f"{self.collective} {self.shape}".encode(), digest_size=16)
+        for lane in self.lanes:
+            group = lane.symmetry and (lane.symmetry.sides, " ".join(lane.symmetry.kinds))
+            header = (str(lane.share), lane.blocks, lane.steps, lane.moves, lane.source_lists)
+            content.update(f"{group} {header}".encode())
+            for name in _ARRAYS:
+                content.update(np.ascontiguousarray(getattr(lane, name), "<i8").data)
+        return content.hexdigest()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Schedule):
+            return NotImplemented
+        return (self.name, self.digest) == (other.name, other.digest)
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Schedule: {self.collective} by {self.name} on {format_shape(self.shape)}, "
+            f"{self.steps} steps>"
+        )
