@@ -1,0 +1,151 @@
+"""Every algorithm gives NumPy's result on real ranks, and `explain` says which one runs."""
+
+import layouts
+import numpy as np
+import pytest
+from oracle import FIXED, REDUCING, ROOTED, STAGING_BYTES, Case, noting, rough
+
+import tercet
+from tercet.algorithms import registry
+
+SCHEDULED = [name for name in FIXED if name != "exscan"]
+FIVE = [
+    ("allreduce", "ring"),
+    ("allreduce", "trivance-latency"),
+    ("allreduce", "trivance-bandwidth"),
+    ("allreduce", "swing-bandwidth"),
+    ("broadcast", "binomial"),
+    ("alltoall", "bruck"),
+]
+
+
+def algorithms(comm, name):
+    """The names that have a schedule at this size. The others must raise, and are not replaced."""
+    collective = "scan" if name == "exscan" else name
+    found = []
+    for algorithm in registry.names(collective):
+        try:
+            tercet.schedule(collective, algorithm, comm.size)
+        except ValueError:
+            with pytest.raises(ValueError, match=algorithm):
+                Case(comm, name, (3,)).check(algorithm=algorithm)
+        else:
+            found.append(algorithm)
+    assert found
+    return found
+
+
+@pytest.mark.ranks(*range(1, 10))
+@pytest.mark.parametrize("name", FIXED)
+def test_every_algorithm(comm, name):
+    for algorithm in algorithms(comm, name):
+        for seed, length in enumerate([0, 1, comm.size + 1, 10_007]):
+            case = Case(comm, name, (length,), root=seed % comm.size, seed=seed)
+            case.check(algorithm=algorithm)
+        if name in ("allreduce", "reduce", "scan", "exscan", "alltoall"):
+            with noting(f"{case.label}, {algorithm} in place"):
+                x = case.x.copy()
+                got = case.call(x, out=x, algorithm=algorithm)
+                np.testing.assert_array_equal(got, case.want)
+
+
+@pytest.mark.ranks(7)
+@pytest.mark.parametrize("name", ROOTED[:4])
+def test_every_algorithm_from_every_root(comm, name):
+    for algorithm in algorithms(comm, name):
+        for root in range(comm.size):
+            Case(comm, name, (23,), root=root).check(algorithm=algorithm)
+
+
+@pytest.mark.ranks(4, 7)
+@pytest.mark.parametrize("name", [name for name in REDUCING if name in FIXED])
+def test_every_algorithm_with_ops_that_need_care(comm, name):
+    for dtype, op in [("bfloat16", "sum"), ("float16", "mean"), ("i1", "minloc"), ("i4", "lxor")]:
+        case = Case(comm, name, (203,), dtype, op=op, root=2)
+        for algorithm in algorithms(comm, name):
+            case.check(algorithm=algorithm)
+
+
+@pytest.mark.ranks(4)
+@pytest.mark.parametrize("name", SCHEDULED)
+def test_every_algorithm_on_long_and_shared_arrays(comm, name):
+    pieces = 1 if name in ("broadcast", "reduce", "allreduce", "scan") else comm.size
+    case = Case(comm, name, (STAGING_BYTES // 8 // pieces + 5,), root=1)
+    layout = layouts.shared(comm) if comm.rank < 2 else layouts.contiguous
+    for algorithm in algorithms(comm, name):
+        case.check(layout, out=layout, algorithm=algorithm)
+
+
+@pytest.mark.ranks(1, 2, 5, 8)
+def test_every_barrier(comm):
+    for algorithm in registry.names("barrier"):
+        assert comm.barrier(algorithm=algorithm) is None
+
+
+@pytest.mark.ranks(7, 8)
+@pytest.mark.parametrize(("name", "algorithm"), FIVE)
+def test_a_schedule_object_runs_like_its_name(comm, name, algorithm):
+    schedule = tercet.schedule(name, algorithm, comm.size)
+    assert tercet.verify(schedule).correct
+    for length in (3, 1031):
+        Case(comm, name, (length,)).check(algorithm=schedule)
+    x = rough(comm.rank, comm.size * 50).reshape(comm.size, 50)
+    by_name, by_object = (getattr(comm, name)(x.copy(), algorithm=a) for a in (algorithm, schedule))
+    assert by_name.tobytes() == by_object.tobytes()
+
+
+@pytest.mark.ranks(6, 9)
+def test_a_schedule_for_a_torus(comm):
+    for algorithm in ("bucket", "trivance-bandwidth", "trivance-latency"):
+        schedule = tercet.schedule("allreduce", algorithm, f"torus:3x{comm.size // 3}")
+        Case(comm, "allreduce", (1031,)).check(algorithm=schedule)
+
+
+@pytest.mark.ranks(3)
+def test_a_schedule_for_another_call_is_refused(comm):
+    for schedule, named in [
+        (tercet.schedule("allreduce", "ring", 4), "4"),
+        (tercet.schedule("allgather", "ring", 3), "allgather"),
+    ]:
+        with pytest.raises(ValueError, match=named):
+            comm.allreduce(np.ones(3), algorithm=schedule)
+
+
+@pytest.mark.ranks(4, 7, 8, 9)
+@pytest.mark.parametrize("family", ["trivance", "swing"])
+def test_a_family_name_keeps_identical_bits(comm, family):
+    for length in (16, 20_011):
+        Case(comm, "allreduce", (length,)).check(algorithm=family)
+        got = comm.allreduce(rough(comm.rank, length), algorithm=family)
+        assert len({row.tobytes() for row in comm.allgather(got)}) == 1
+
+
+@pytest.mark.ranks(7)
+def test_a_named_algorithm_is_not_replaced(comm):
+    """Each of these adds in its own order, which shows in the last bits."""
+    x = rough(comm.rank, 500)
+    names = ["ring", "tree", "trivance-latency", "trivance-bandwidth"]
+    first, again = ([comm.allreduce(x, algorithm=a).tobytes() for a in names] for _ in range(2))
+    assert len(set(first)) == len(names)
+    assert again == first
+
+
+@pytest.mark.ranks(1, 2, 7)
+def test_explain_names_what_auto_runs(comm):
+    for length in (4, 5000, 200_000):
+        x = rough(comm.rank, length)
+        choice = comm.explain("allreduce", x)
+        assert choice.reason and choice.algorithm in str(choice) and choice.reason in str(choice)
+        named = comm.allreduce(x, algorithm=choice.algorithm)
+        assert comm.allreduce(x).tobytes() == named.tobytes()
+
+
+@pytest.mark.ranks(3)
+def test_explain_is_local(comm):
+    if comm.rank == 1:
+        for name in SCHEDULED:
+            assert comm.explain(name, np.ones((3, 5))).algorithm in registry.names(name)
+        assert comm.explain("allreduce", 3, op="max").algorithm in registry.names("allreduce")
+        assert comm.explain("allreduce", np.ones(3), algorithm="ring").algorithm == "ring"
+        with pytest.raises(ValueError, match="allredeuce"):
+            comm.explain("allredeuce", np.ones(3))
