@@ -1,0 +1,251 @@
+"""Race Tercet against Open MPI, MPICH and Intel MPI, all called from Python.
+
+    python benchmarks/peers.py
+    python benchmarks/peers.py --size 8B,1MiB --rounds 3 --contestants tercet,impi-rt
+
+The first run installs each MPI under .peers/. A round starts every contestant once, in shuffled
+order, as a machine's speed drifts and only ratios from interleaved runs mean anything. A time is
+the median over the rounds of the slowest rank's time for one call. "tercet" uses ordinary arrays
+and "tercet-shared" arrays from comm.empty. Every contestant's ranks, Tercet's too, are bound to
+the same cores, one each. The exit status is 1 if a result is wrong or a target is missed.
+"""
+
+import argparse
+import json
+import os
+import platform
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from peers_libraries import LIBRARIES, TERCET, TERCET_SHARED
+from peers_worker import COLLECTIVES
+
+from tercet._units import format_size, parse_sizes
+from tercet.report.plots import Panel, check_plottable, write_plot
+from tercet.report.records import write_json
+from tercet.report.tables import Column, format_number, table_text
+
+HERE = Path(__file__).resolve().parent
+SIZES = "8B..64MiB,1KiB,64KiB,1MiB,16MiB"
+DEADLINE_SECONDS = 300
+
+# Against the fastest MPI at each size: (wording, contestant, which sizes, summary, least ratio).
+TARGETS = {
+    ("allreduce", "float32", 2): [
+        ("at every size up to 1 KiB", TERCET, lambda size: size <= 2**10, min, 2.5),
+        ("as a geometric mean", TERCET, lambda size: True, statistics.geometric_mean, 1.5),
+        ("at every size", TERCET, lambda size: True, min, 0.9),
+        ("at every size from 64 KiB", TERCET_SHARED, lambda size: size >= 2**16, min, 1.8),
+    ],
+}
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("--collective", choices=COLLECTIVES, default="allreduce")
+    add("--dtype", choices=["float32", "float64", "int32", "int64"], default="float32")
+    add("-n", "--ranks", type=int, default=2)
+    add("--size", default=SIZES, help="sizes and ranges (default: %(default)s)")
+    add("--rounds", type=int, default=5, help="default: %(default)s")
+    add("--seconds", type=float, default=0.02, help="timed at each size in each round")
+    add("--contestants", default=",".join(LIBRARIES), help="default: %(default)s")
+    add("--all-settings", action="store_true", help="also try the MPIs' spare settings")
+    add("--no-bind", action="store_true", help="leave binding to each contestant's launcher")
+    add("--output", type=Path, default=HERE.parent / "build" / "benchmarks", metavar="FOLDER")
+    options = parser.parse_args()
+
+    for name in ("ranks", "rounds", "seconds"):
+        if not getattr(options, name) > 0:
+            parser.error(f"--{name} must be above 0, not {getattr(options, name)}")
+    names = dict.fromkeys(name.strip() for name in options.contestants.split(","))
+    if unknown := [name for name in names if name not in LIBRARIES]:
+        parser.error(f"unknown contestant {unknown[0]!r}; choose from {', '.join(LIBRARIES)}")
+    options.libraries = [LIBRARIES[name] for name in names]
+    options.stem = options.output / f"peers-{options.collective}-{options.dtype}-{options.ranks}"
+    try:
+        options.sizes = sorted(parse_sizes(options.size))
+        options.output.mkdir(parents=True, exist_ok=True)
+        check_plottable(options.stem.with_suffix(".png"))
+    except (ValueError, OSError) as error:
+        parser.error(str(error))
+    if odd := [size for size in options.sizes if size % np.dtype(options.dtype).itemsize]:
+        parser.error(f"{format_size(odd[0])} is not a whole number of {options.dtype} elements")
+    cores = sorted(os.sched_getaffinity(0))
+    bind = not options.no_bind and options.ranks <= len(cores)
+    options.cores = cores[: options.ranks] if bind else None
+    return options
+
+
+def run_once(library, setting, options):
+    """Start one contestant's ranks, and return what they measured."""
+    shared_keys = ("collective", "dtype", "ranks", "sizes", "seconds", "cores")
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder) / "result.json"
+        job = {key: getattr(options, key) for key in shared_keys}
+        job |= {"interface": library.interface, "shared": library.shared, "output": str(output)}
+        script = [str(HERE / "peers_worker.py"), json.dumps(job)]
+        command, environment = library.command(setting, options.ranks, script)
+        with subprocess.Popen(
+            command, env=environment, stdin=subprocess.DEVNULL, stdout=sys.stderr
+        ) as launcher:
+            try:
+                status = launcher.wait(DEADLINE_SECONDS)
+            except subprocess.TimeoutExpired:
+                status = f"no answer in {DEADLINE_SECONDS} s"
+            finally:
+                launcher.terminate()  # Unlike a kill, this lets a launcher end its ranks.
+        if status != 0:
+            raise RuntimeError(f"{library.name} ({setting.name}) failed with status: {status}")
+        return json.loads(output.read_text())
+
+
+def race(options):
+    """Every round's time by (library, setting, size), and each library's version."""
+    entries = [
+        (library, setting)
+        for library in options.libraries
+        for setting in library.settings
+        if options.all_settings or not setting.spare
+    ]
+    samples, versions = defaultdict(list), {}
+    for index in range(options.rounds):
+        start = time.perf_counter()
+        for library, setting in random.Random(index).sample(entries, len(entries)):
+            result = run_once(library, setting, options)
+            versions[library.name] = result["version"]
+            for row in result["rows"]:
+                if row["wrong"]:
+                    raise RuntimeError(
+                        f"{library.name} ({setting.name}) gave {row['wrong']} wrong elements"
+                        f" at {format_size(row['size_bytes'])}"
+                    )
+                samples[library.name, setting.name, row["size_bytes"]].append(row["time_us"])
+        seconds = time.perf_counter() - start
+        print(f"round {index + 1} of {options.rounds}: {seconds:.1f} s", file=sys.stderr)
+    return samples, versions
+
+
+def compare(samples, size):
+    """At one size: each library's time at its best setting, and Tercet's lead on the best MPI."""
+    times, settings = {}, {}
+    for (name, setting, at), rounds in samples.items():
+        if at == size and (median := statistics.median(rounds)) < times.get(name, float("inf")):
+            times[name], settings[name] = median, setting
+    row = {"size_bytes": size, "time_us": times, "fastest_mpi": None, "ratio": {}}
+    if mpis := [name for name in times if LIBRARIES[name].interface == "mpi"]:
+        best = min(mpis, key=times.get)
+        row["fastest_mpi"] = f"{best} ({settings[best]})"
+        row["ratio"] = {
+            name: times[best] / times[name]
+            for name in LIBRARIES
+            if name in times and name not in mpis
+        }
+    return row
+
+
+def judge(rows, options):
+    verdicts = []
+    targets = TARGETS.get((options.collective, options.dtype, options.ranks), [])
+    for wording, library, covers, summary, least in targets:
+        ratios = [
+            row["ratio"][library.name]
+            for row in rows
+            if covers(row["size_bytes"]) and library.name in row["ratio"]
+        ]
+        if ratios:
+            target, ratio = f"{library.name} at least {least}x {wording}", summary(ratios)
+            verdicts.append({"target": target, "ratio": ratio, "met": ratio >= least})
+    return verdicts
+
+
+def processor():
+    for line in Path("/proc/cpuinfo").read_text().splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.machine()
+
+
+def show(document, options):
+    rows, means = document["rows"], document["geometric_mean"]
+    binding = f"bound to cores {options.cores}" if options.cores else "placed by its launcher"
+    print(f"{document['title']}, median of {options.rounds} rounds")
+    print(f"Every contestant's ranks are {binding}.")
+    print("; ".join(sorted(set(document["versions"].values()))), end="\n\n")
+
+    columns = [Column("size_bytes", "size", show=format_size)]
+    columns += [Column(each.name, each.name, "us", format_number) for each in options.libraries]
+    columns += [Column(f"{name} ratio", name, "ratio", "{:.2f}x".format) for name in means]
+    columns.append(Column("fastest_mpi", "fastest MPI"))
+    flat = [
+        row | row["time_us"] | {f"{name} ratio": ratio for name, ratio in row["ratio"].items()}
+        for row in rows
+    ]
+    print(table_text(columns, flat), end="\n\n")
+
+    for name, mean in means.items():
+        print(f"{name} against the fastest MPI: geometric mean {mean:.2f}x")
+    for verdict in document["targets"]:
+        outcome = "met" if verdict["met"] else "MISSED"
+        print(f"{outcome:6}  {verdict['target']}: {verdict['ratio']:.2f}x")
+    if document["targets"] and not document["complete"]:
+        print("Some sizes or contestants were left out: these verdicts cover only those that ran.")
+
+
+def plot(document, path):
+    def lines(key):
+        rows = document["rows"]
+        names = [name for name in LIBRARIES if name in rows[0][key]]
+        return {name: [(row["size_bytes"], row[key][name]) for row in rows] for name in names}
+
+    panels = [Panel("time (µs)", lines("time_us"), log_y=True)]
+    if ratios := lines("ratio"):
+        panels.append(Panel("times as fast as the fastest MPI", ratios, baseline=1))
+    write_plot(path, document["title"], panels)
+
+
+def main():
+    options = parse_arguments()
+    try:
+        for library in options.libraries:
+            if library.interface == "mpi":
+                library.install()
+        samples, versions = race(options)
+    except RuntimeError as error:
+        sys.exit(f"peers.py: {error}")
+
+    rows = [compare(samples, size) for size in options.sizes]
+    document = {
+        "title": f"{options.dtype} {options.collective} on {options.ranks} ranks, {processor()}",
+        "versions": versions,
+        "bound_to_cores": options.cores,
+        "complete": len(versions) == len(LIBRARIES) and {*parse_sizes(SIZES)} <= {*options.sizes},
+        "rows": rows,
+        "geometric_mean": {
+            name: statistics.geometric_mean(row["ratio"][name] for row in rows)
+            for name in rows[0]["ratio"]
+        },
+        "targets": judge(rows, options),
+        "samples": [
+            {"contestant": name, "setting": setting, "size_bytes": size, "time_us": rounds}
+            for (name, setting, size), rounds in sorted(samples.items())
+        ],
+    }
+    show(document, options)
+    write_json(options.stem.with_suffix(".json"), document)
+    plot(document, options.stem.with_suffix(".png"))
+    print(f"Saved {options.stem}.json and .png")
+    return 0 if all(verdict["met"] for verdict in document["targets"]) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,48 @@
+"""Writing output files so that a failure never leaves half of one, or spoils an older one."""
+
+import os
+import secrets
+import shutil
+from pathlib import Path
+
+
+def check_writable(path: Path) -> None:
+    """Raise ValueError if `path` cannot be written. Call it before work that takes long."""
+    if path.is_dir():
+        raise ValueError(f"cannot write {path}: it is a folder")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise ValueError(f"cannot write {path}: it is read-only")
+    if _is_stream(path):
+        return
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise ValueError(f"cannot write {path}: there is no folder {folder}")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise ValueError(f"cannot write {path}: the folder {folder} is read-only")
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Give `path` all of `content`, or leave it as it was."""
+    check_writable(path)
+    if _is_stream(path):
+        path.write_bytes(content)
+        return
+    target = path.resolve()  # Write through a symbolic link; do not replace it.
+    draft = target.with_name(f".tercet-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _is_stream(path: Path) -> bool:
+    """Pipes and devices, such as /dev/stdout, must be written to and never renamed over."""
+    return path.exists() and not path.is_file()
