@@ -49,7 +49,8 @@ _PERIOD = 4099  # a prime, so that no piece of a long array repeats at a power o
 def _pattern(rank, dtype, op, seed):
     rng = np.random.default_rng([rank, seed])
     if dtype.kind in "SVmM" and dtype != BFLOAT16:
-        return rng.integers(1, 100, _PERIOD * dtype.itemsize, np.uint8).view(dtype)
+        length = _PERIOD if dtype.itemsize < 100 else 31
+        return rng.integers(1, 100, length * dtype.itemsize, np.uint8).view(dtype)
     if dtype.kind == "U":
         return rng.integers(0, 10**9, _PERIOD).astype(dtype)
     if dtype.kind == "b" or op in ("land", "lor", "lxor"):
@@ -67,7 +68,7 @@ def _pattern(rank, dtype, op, seed):
 def data(rank, shape, dtype="float64", op="sum", seed=0):
     """Values that differ by rank and by position, and that every rank can work out."""
     pattern, size = _pattern(rank, np.dtype(dtype), op, seed), math.prod(shape)
-    return np.tile(pattern[:size], -(-size // _PERIOD))[:size].reshape(shape).copy()
+    return np.tile(pattern[:size], -(-size // len(pattern)))[:size].reshape(shape).copy()
 
 
 def rough(rank, length, dtype="float32"):

@@ -8,8 +8,7 @@ from oracle import FIXED, REDUCING, ROOTED, STAGING_BYTES, Case, noting, rough
 import tercet
 from tercet.algorithms import registry
 
-SCHEDULED = [name for name in FIXED if name != "exscan"]
-FIVE = [
+NAMED = [
     ("allreduce", "ring"),
     ("allreduce", "trivance-latency"),
     ("allreduce", "trivance-bandwidth"),
@@ -19,26 +18,14 @@ FIVE = [
 ]
 
 
-def algorithms(comm, name):
-    """The names that have a schedule at this size. The others must raise, and are not replaced."""
-    collective = "scan" if name == "exscan" else name
-    found = []
-    for algorithm in registry.names(collective):
-        try:
-            tercet.schedule(collective, algorithm, comm.size)
-        except ValueError:
-            with pytest.raises(ValueError, match=algorithm):
-                Case(comm, name, (3,)).check(algorithm=algorithm)
-        else:
-            found.append(algorithm)
-    assert found
-    return found
+def algorithms(name):
+    return registry.names(name.replace("_", "-"))
 
 
 @pytest.mark.ranks(*range(1, 10))
 @pytest.mark.parametrize("name", FIXED)
 def test_every_algorithm(comm, name):
-    for algorithm in algorithms(comm, name):
+    for algorithm in algorithms(name):
         for seed, length in enumerate([0, 1, comm.size + 1, 10_007]):
             case = Case(comm, name, (length,), root=seed % comm.size, seed=seed)
             case.check(algorithm=algorithm)
@@ -52,7 +39,7 @@ def test_every_algorithm(comm, name):
 @pytest.mark.ranks(7)
 @pytest.mark.parametrize("name", ROOTED[:4])
 def test_every_algorithm_from_every_root(comm, name):
-    for algorithm in algorithms(comm, name):
+    for algorithm in algorithms(name):
         for root in range(comm.size):
             Case(comm, name, (23,), root=root).check(algorithm=algorithm)
 
@@ -62,28 +49,28 @@ def test_every_algorithm_from_every_root(comm, name):
 def test_every_algorithm_with_ops_that_need_care(comm, name):
     for dtype, op in [("bfloat16", "sum"), ("float16", "mean"), ("i1", "minloc"), ("i4", "lxor")]:
         case = Case(comm, name, (203,), dtype, op=op, root=2)
-        for algorithm in algorithms(comm, name):
+        for algorithm in algorithms(name):
             case.check(algorithm=algorithm)
 
 
 @pytest.mark.ranks(4)
-@pytest.mark.parametrize("name", SCHEDULED)
+@pytest.mark.parametrize("name", FIXED)
 def test_every_algorithm_on_long_and_shared_arrays(comm, name):
-    pieces = 1 if name in ("broadcast", "reduce", "allreduce", "scan") else comm.size
+    pieces = 1 if name in ("broadcast", "reduce", "allreduce", "scan", "exscan") else comm.size
     case = Case(comm, name, (STAGING_BYTES // 8 // pieces + 5,), root=1)
     layout = layouts.shared(comm) if comm.rank < 2 else layouts.contiguous
-    for algorithm in algorithms(comm, name):
+    for algorithm in algorithms(name):
         case.check(layout, out=layout, algorithm=algorithm)
 
 
 @pytest.mark.ranks(1, 2, 5, 8)
 def test_every_barrier(comm):
-    for algorithm in registry.names("barrier"):
+    for algorithm in algorithms("barrier"):
         assert comm.barrier(algorithm=algorithm) is None
 
 
 @pytest.mark.ranks(7, 8)
-@pytest.mark.parametrize(("name", "algorithm"), FIVE)
+@pytest.mark.parametrize(("name", "algorithm"), NAMED)
 def test_a_schedule_object_runs_like_its_name(comm, name, algorithm):
     schedule = tercet.schedule(name, algorithm, comm.size)
     assert tercet.verify(schedule).correct
@@ -96,7 +83,7 @@ def test_a_schedule_object_runs_like_its_name(comm, name, algorithm):
 
 @pytest.mark.ranks(6, 9)
 def test_a_schedule_for_a_torus(comm):
-    for algorithm in ("bucket", "trivance-bandwidth", "trivance-latency"):
+    for algorithm in ("swing-bandwidth", "trivance-bandwidth", "trivance-latency"):
         schedule = tercet.schedule("allreduce", algorithm, f"torus:3x{comm.size // 3}")
         Case(comm, "allreduce", (1031,)).check(algorithm=schedule)
 
@@ -143,9 +130,9 @@ def test_explain_names_what_auto_runs(comm):
 @pytest.mark.ranks(3)
 def test_explain_is_local(comm):
     if comm.rank == 1:
-        for name in SCHEDULED:
-            assert comm.explain(name, np.ones((3, 5))).algorithm in registry.names(name)
-        assert comm.explain("allreduce", 3, op="max").algorithm in registry.names("allreduce")
+        for name in FIXED:
+            assert comm.explain(name, np.ones((3, 5))).algorithm in algorithms(name)
+        assert comm.explain("allreduce", 3, op="max").algorithm in algorithms("allreduce")
         assert comm.explain("allreduce", np.ones(3), algorithm="ring").algorithm == "ring"
         with pytest.raises(ValueError, match="allredeuce"):
             comm.explain("allredeuce", np.ones(3))
