@@ -8,7 +8,7 @@ import typer
 def run(
     command: Annotated[
         list[str],
-        typer.Argument(metavar="SCRIPT [ARGS]...", help="A Python script and its arguments."),
+        typer.Argument(metavar="SCRIPT", help="A Python script, then its arguments."),
     ],
     ranks: Annotated[
         int, typer.Option("-n", "--ranks", metavar="N", help="How many processes to start.")
@@ -19,6 +19,14 @@ def run(
     tag_output: Annotated[
         bool, typer.Option("--tag-output", help="Start each line with the rank that wrote it.")
     ] = False,
+    grace: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help="How long ranks may take to end once one has failed (by default 1), "
+            "or after Ctrl-C or SIGTERM (by default 5).",
+        ),
+    ] = None,
 ) -> None:
     """Run a Python script on N ranks of this machine.
 
@@ -32,4 +40,4 @@ def run(
     """
     from tercet.runtime.launch.running import run_script
 
-    raise typer.Exit(run_script(command, ranks, module=module, tag_output=tag_output))
+    raise typer.Exit(run_script(command, ranks, module=module, tag_output=tag_output, grace=grace))

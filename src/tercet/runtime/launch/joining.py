@@ -1,0 +1,196 @@
+"""A process's place in its job: joining the world, and leaving it at exit.
+
+A rank learns its place from its command line, never from the environment, so no child inherits it.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from tercet._errors import Error
+from tercet.runtime.launch import failures, reports
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from tercet.runtime.communicator import Communicator
+
+# Where other launchers put the number of processes that they started.
+_FOREIGN_SIZES = {
+    "OMPI_COMM_WORLD_SIZE": "mpiexec",
+    "PMI_SIZE": "mpiexec or srun",
+    "MV2_COMM_WORLD_SIZE": "mpiexec",
+    "SLURM_STEP_NUM_TASKS": "srun",  # Not SLURM_NTASKS, which a lone batch script also has.
+}
+
+
+class Seat(NamedTuple):
+    """What our launcher gives a rank."""
+
+    rank: int
+    segment: int  # The descriptor of the job's shared memory.
+    crowded: bool
+    reports: int  # The descriptor of the pipe to the launcher.
+    pack_error: Callable[[BaseException], bytes] | None  # For spawn, which raises it again.
+
+
+class _Membership:
+    """All that belongs to this process, and that a forked child must not take over."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.joining = threading.RLock()
+        self.reporting = threading.RLock()
+        self.seat: Seat | None = None
+        self.world: Communicator | None = None
+        self.communicators: list[Communicator] = []
+        self.failure: str | None = None
+        self.exit_arranged = False
+
+
+_own = _Membership()
+
+
+def world() -> Communicator:
+    """The communicator of all ranks of this job. Every call returns the same one.
+
+    A process that neither `tercet run` nor `tercet.spawn` started is a world of one. So is a
+    rank's child process.
+    """
+    with _own.joining:
+        if _own.world is None:
+            from tercet.runtime.communicator import attach
+
+            if (seat := _own.seat) is not None:
+                _own.world = attach(seat.segment, seat.rank, crowded=seat.crowded)
+            else:
+                _refuse_foreign_launcher()
+                _own.world = attach(new_segment(1), 0, crowded=False)
+            leave_at_exit(_own.world)
+        return _own.world
+
+
+def new_segment(ranks: int) -> int:
+    """The only descriptor of fresh shared memory. Closing another would drop a rank's lock."""
+    from tercet._core import Segment
+
+    segment = Segment.create(ranks)
+    try:
+        return os.dup(segment.fd)
+    finally:
+        segment.close()
+
+
+def _refuse_foreign_launcher() -> None:
+    sizes = _FOREIGN_SIZES
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        sizes = {**sizes, "WORLD_SIZE": "torchrun"}
+    for variable, launcher in sizes.items():
+        size = os.environ.get(variable, "")
+        if size.isdecimal() and int(size) > 1:
+            raise Error(
+                f"this is one of {size} processes started by {launcher} ({variable}={size}), "
+                "which Tercet cannot join: each would be a world of one.\n"
+                f"Start the job with: tercet run -n {size} script.py"
+            )
+
+
+def take_seat(seat: Seat) -> None:
+    """Make this process a rank. It attaches to the shared memory only if it calls `world`."""
+    os.set_inheritable(seat.segment, False)
+    os.set_inheritable(seat.reports, False)
+    _own.seat = seat
+
+
+def is_seated() -> bool:
+    """Whether this very process is a rank that our launcher started."""
+    return _own.seat is not None and _own.pid == os.getpid()
+
+
+def tell_launcher(report: reports.Report) -> None:
+    """Send a report, with this rank and the time filled in. Without a launcher, do nothing."""
+    if is_seated():
+        assert _own.seat is not None
+        report = report._replace(rank=_own.seat.rank, time=time.monotonic())
+        with _own.reporting, suppress(OSError):  # The exit status still tells that we failed.
+            reports.send(_own.seat.reports, report)
+
+
+def announce_failure(error: BaseException, *, with_traceback: bool = True) -> None:
+    """Tell the launcher now, and the other ranks at exit, that `error` ends this rank."""
+    _own.failure = failures.one_line(error)
+    report = failures.describe(error)
+    if not with_traceback:
+        report = report._replace(details="")
+    if _own.seat is not None and _own.seat.pack_error is not None:
+        report = report._replace(payload=_own.seat.pack_error(error))
+    tell_launcher(report)
+
+
+def announce_abort(code: int) -> None:
+    """Make the job end with `code`, even if that is 0, which the launcher would take as success."""
+    summary = f"aborted the job with status {code}"
+    tell_launcher(reports.Report(0, "failure", status=code & 0xFF, summary=summary))
+
+
+def leave_at_exit(comm: Communicator) -> None:
+    """Have this process leave `comm` at exit, after every atexit handler that might use it."""
+    _own.communicators.append(comm)
+    if not _own.exit_arranged:
+        _own.exit_arranged = True
+        atexit.register(id, _AfterExitHandlers(_own))
+
+
+class _AfterExitHandlers:
+    """Acts when atexit lets go of it, which is after all handlers, however early they were set."""
+
+    def __init__(self, membership: _Membership) -> None:
+        self._membership = membership
+
+    def __del__(self) -> None:
+        if self._membership.pid == os.getpid():
+            _leave(self._membership)
+
+
+def _leave(membership: _Membership) -> None:
+    failure = membership.failure
+    uncaught = getattr(sys, "last_value", None)
+    # A prompt and pytest also set last_value, for exceptions that end nothing.
+    if membership.seat is None and uncaught is not None and failures.ended_the_program(uncaught):
+        failure = failures.one_line(uncaught)
+    problem = None
+    for comm in reversed(membership.communicators):
+        try:
+            comm._leave(failure)
+        except (Error, KeyboardInterrupt) as error:
+            problem = problem or error
+            failure = failures.one_line(problem)
+    if problem is None:
+        return
+    report = failures.describe(problem)
+    if membership.seat is not None:
+        announce_failure(problem)
+    else:
+        sys.stderr.write(report.details)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    if membership.seat is None:  # A launcher takes the status from the report.
+        os._exit(report.status)  # By now nothing else can change it.
+
+
+def _forget_in_child() -> None:
+    global _own
+    if _own.seat is not None:
+        with suppress(OSError):
+            os.close(_own.seat.reports)
+    _own = _Membership()
+
+
+os.register_at_fork(after_in_child=_forget_in_child)

@@ -1,0 +1,131 @@
+"""Everything in starting a job that only Linux has: prctl, /proc, cgroups and abstract sockets.
+
+The keeper imports this file before any rank can start, so its costlier imports are local.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import socket
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def _prctl(option: int, value: int) -> None:
+    import ctypes
+
+    # A sandbox may refuse. Both options are a second line of defence, so the job goes on.
+    ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def signal_on_parent_death(number: int) -> None:
+    """Have the kernel send this process a signal when its parent dies. This survives exec."""
+    _prctl(_PR_SET_PDEATHSIG, number)
+
+
+def adopt_orphans() -> None:
+    """Become the parent of every descendant whose own parent dies."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    session: int
+
+
+def processes() -> Iterator[Process]:
+    """Every process that has not ended."""
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        # The command's name comes first, and may itself hold spaces and brackets.
+        fields = _read(f"/proc/{name}/stat").rpartition(")")[2].split()
+        if fields and (fields[0] != "Z" or int(fields[17]) > 1):  # A zombie's threads may live.
+            yield Process(int(name), int(fields[1]), int(fields[3]))
+
+
+def anonymous_file(name: str) -> int:
+    """A descriptor of a file that has no path, and so cannot be left behind."""
+    return os.memfd_create(name)
+
+
+def allowed_cores() -> set[int]:
+    """The cores on which this process may run."""
+    return os.sched_getaffinity(0)
+
+
+def cpu_quota(proc: str = "/proc/self") -> float | None:
+    """How many cores' worth of time the tightest cgroup (v1 or v2) allows, if any limits it."""
+    quotas = []
+    for folder in _cpu_cgroups(proc):
+        words = _read(f"{folder}/cpu.max").split() or [
+            _read(f"{folder}/cpu.cfs_{name}_us").strip() for name in ("quota", "period")
+        ]
+        # No limit is spelled "max" in v2 and "-1" in v1.
+        if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
+            quotas.append(int(words[0]) / int(words[1]))
+    return min(quotas, default=None)
+
+
+def _cpu_cgroups(proc: str) -> Iterator[str]:
+    """The folders of this process's CPU cgroups, and of their ancestors, whose limits bind too."""
+    paths = {}
+    for line in _read(f"{proc}/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            paths["cgroup" if controllers else "cgroup2"] = path
+    for line in _read(f"{proc}/mountinfo").splitlines():
+        mount, _, filesystem = line.partition(" - ")
+        kind, _, rest = filesystem.partition(" ")
+        if kind not in paths or (kind == "cgroup" and "cpu" not in rest.split()[-1].split(",")):
+            continue
+        root, folder = mount.split()[3:5]
+        yield folder
+        # A container may have only its own part of the tree mounted.
+        parts = os.path.relpath(paths[kind], root).split("/")
+        if parts[0] not in (".", ".."):
+            for part in parts:
+                folder = f"{folder}/{part}"
+                yield folder
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def local_socket() -> socket.socket:
+    """A socket for whole messages between processes of this machine."""
+    import socket
+
+    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+
+
+def local_address(name: str) -> str:
+    """An address that is no file, and vanishes with the socket that is bound to it."""
+    return f"\0tercet-{name}"
+
+
+def is_same_user(connection: socket.socket) -> bool:
+    """Whether the kernel vouches that the other end belongs to this process's user."""
+    import socket
+    import struct
+
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return bool(struct.unpack("iII", credentials)[1] == os.geteuid())
+
+
+def receive_descriptor(connection: socket.socket) -> int | None:
+    """The descriptor in the next message, closed on exec from the first moment."""
+    import socket
+    import struct
+
+    _, extras, _, _ = connection.recvmsg(1, socket.CMSG_LEN(4), socket.MSG_CMSG_CLOEXEC)
+    return int(struct.unpack("i", extras[0][2])[0]) if extras else None

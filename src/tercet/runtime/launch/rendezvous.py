@@ -1,0 +1,202 @@
+"""Forming a group with no launcher of ours, from any way to exchange a few bytes.
+
+There are three exchanges. Each also carries any member's error, so that all fail together.
+
+1. Every member listens at a random local address, and publishes it with a secret token.
+2. Every member tries the addresses in rank order, and publishes the first that it reaches: its
+   *leader*. So members share a machine if they can talk, whatever their host names say.
+3. Each leader makes shared memory and hands it to those who show its token. All attach, and say so.
+"""
+
+from __future__ import annotations
+
+import hmac
+import json
+import os
+import secrets
+import selectors
+import socket
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tercet._errors import Error, MismatchError, PeerLostError, TimeoutError
+from tercet.runtime.launch import joining, linux
+from tercet.runtime.launch.cores import usable_cores
+from tercet.runtime.launch.failures import one_line
+from tercet.runtime.launch.reports import name_ranks
+
+if TYPE_CHECKING:
+    from tercet.runtime.communicator import Communicator
+
+Allgather = Callable[[bytes], list[bytes]]
+
+
+class Group(NamedTuple):
+    """One member's view of a group."""
+
+    comm: Communicator  # The members on this machine, numbered from 0 in the group's order.
+    machines: tuple[tuple[int, ...], ...]  # Each machine's members, ordered by the lowest.
+
+
+def form_group(rank: int, size: int, allgather: Allgather, *, timeout: float = 30.0) -> Group:
+    """Join the `size` processes that make this call, each with its own `rank`.
+
+    `allgather` takes this member's bytes and returns every member's, in rank order. It is called
+    from this thread only, must be private to the job, and needs a deadline of its own. `timeout`
+    bounds each of the waits between its calls.
+    """
+    if not 0 <= rank < size:
+        raise ValueError(f"rank must be from 0 to size - 1, but rank is {rank} and size is {size}")
+    if not 0 < timeout < float("inf"):
+        raise ValueError(f"timeout must be a positive number of seconds, not {timeout}")
+    with ExitStack() as sockets:
+        member = _Member(rank, size, allgather, timeout, sockets)
+        try:
+            cards = member.exchange(member.listen)
+            leaders = member.exchange(lambda: member.find_leader(cards))
+            machines: dict[int, list[int]] = {}
+            for each, leader in enumerate(leaders):
+                machines.setdefault(leader, []).append(each)
+            if strays := [each for each, to in enumerate(leaders) if leaders[to] != to]:
+                raise Error(f"{name_ranks(strays)} can reach only some members on their machine")
+            member.exchange(lambda: member.attach(cards, machines[leaders[rank]]))
+        except BaseException as error:
+            if member.comm is not None:
+                member.comm._leave(one_line(error))
+            raise
+    assert member.comm is not None
+    joining.leave_at_exit(member.comm)
+    return Group(member.comm, tuple(map(tuple, machines.values())))
+
+
+class _Member:
+    def __init__(
+        self, rank: int, size: int, allgather: Allgather, timeout: float, sockets: ExitStack
+    ) -> None:
+        self.comm: Communicator | None = None
+        self._rank = rank
+        self._size = size
+        self._allgather = allgather
+        self._timeout = timeout
+        self._sockets = sockets
+        # Any user can list the addresses in use, so the token is a separate secret.
+        self._token = secrets.token_hex(16)
+
+    def exchange(self, step: Callable[[], object]) -> list[Any]:
+        """Take a step, and return every member's outcome, or raise if any of them failed."""
+        value = failure = None
+        try:
+            value = step()
+        except Exception as error:
+            failure = error
+        own = [self._rank, self._size, failure and one_line(failure), value]
+        replies = self._allgather(json.dumps(own).encode())
+        if failure is not None:
+            raise failure
+        try:
+            ranks, sizes, errors, values = zip(*map(json.loads, replies), strict=True)
+        except (ValueError, TypeError):
+            raise ValueError(
+                f"allgather must return each member's bytes unchanged, but gave {replies!r:.200}"
+            ) from None
+        if ranks != tuple(range(len(ranks))) or set(sizes) != {len(ranks)}:
+            raise MismatchError(
+                f"the {len(ranks)} members that allgather reaches must have the ranks from 0 in "
+                f"order, and that size, but have ranks {list(ranks)} and sizes {list(sizes)}"
+            )
+        for rank, problem in enumerate(errors):
+            if problem is not None:
+                raise PeerLostError(f"rank {rank} could not join the group: {problem}")
+        return list(values)
+
+    def listen(self) -> dict[str, Any]:
+        name = secrets.token_hex(16)
+        self._listener = self._sockets.enter_context(linux.local_socket())
+        self._listener.bind(linux.local_address(name))
+        self._listener.listen(max(self._size, socket.SOMAXCONN))
+        return {"name": name, "token": self._token, "cores": sorted(linux.allowed_cores())}
+
+    def find_leader(self, cards: list[dict[str, Any]]) -> int:
+        for rank, card in enumerate(cards[: self._rank]):
+            with ExitStack() as attempt:
+                connection = attempt.enter_context(linux.local_socket())
+                connection.settimeout(self._timeout)
+                try:
+                    connection.connect(linux.local_address(card["name"]))
+                except (ConnectionRefusedError, PermissionError):
+                    continue
+                if linux.is_same_user(connection):
+                    connection.send(f"{card['token']} {self._rank}".encode(), socket.MSG_NOSIGNAL)
+                    self._to_leader = connection
+                    self._sockets.push(attempt.pop_all())
+                    return rank
+        return self._rank
+
+    def attach(self, cards: list[dict[str, Any]], neighbours: list[int]) -> None:
+        from tercet.runtime.communicator import attach
+
+        # Another launcher may have pinned each member to a core of its own.
+        cores = usable_cores({core for rank in neighbours for core in cards[rank]["cores"]})
+        leader, *followers = neighbours
+        fd = self._lead(followers) if self._rank == leader else self._follow(leader)
+        self.comm = attach(fd, neighbours.index(self._rank), crowded=len(neighbours) > cores)
+
+    def _lead(self, followers: list[int]) -> int:
+        with ExitStack() as on_error:
+            on_error.callback(self._listener.close)  # Which wakes the followers.
+            fd = joining.new_segment(1 + len(followers))
+            on_error.callback(os.close, fd)
+            self._hand_out(fd, set(followers))
+            on_error.pop_all()
+        return fd
+
+    def _hand_out(self, fd: int, waiting: set[int]) -> None:
+        deadline = time.monotonic() + self._timeout
+        # All callers are served at once, so that a silent one holds up nobody.
+        with selectors.PollSelector() as selector:
+            selector.register(self._listener, selectors.EVENT_READ, self._listener)
+            while waiting:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise TimeoutError(
+                        f"{name_ranks(waiting)} did not fetch the group's shared memory "
+                        f"within {self._timeout:g} s"
+                    )
+                for key, _ in selector.select(left):
+                    if key.data is self._listener:
+                        caller = self._sockets.enter_context(self._listener.accept()[0])
+                        if linux.is_same_user(caller):
+                            selector.register(caller, selectors.EVENT_READ, caller)
+                        else:
+                            caller.close()
+                    else:
+                        selector.unregister(key.data)
+                        with key.data as caller:
+                            self._serve(caller, fd, waiting)
+
+    def _serve(self, caller: socket.socket, fd: int, waiting: set[int]) -> None:
+        token = number = b""
+        with suppress(ConnectionError):
+            token, _, number = caller.recv(64).partition(b" ")
+        if not hmac.compare_digest(token, self._token.encode()) or not number.isdigit():
+            return
+        if (rank := int(number)) in waiting:
+            waiting.remove(rank)
+            try:
+                socket.send_fds(caller, [b"."], [fd])
+            except ConnectionError:
+                raise PeerLostError(f"rank {rank} left while the group was forming") from None
+
+    def _follow(self, leader: int) -> int:
+        fd = None
+        try:
+            with suppress(ConnectionError):
+                fd = linux.receive_descriptor(self._to_leader)
+        except socket.timeout:  # noqa: UP041 (TimeoutError is ours here)
+            raise TimeoutError(
+                f"rank {leader} did not send the group's shared memory within {self._timeout:g} s"
+            ) from None
+        if fd is None:
+            raise PeerLostError(f"rank {leader} left before it sent the group's shared memory")
+        return fd

@@ -1,0 +1,198 @@
+"""The launcher behind `tercet run`: the terminal's signals, and the account of a failure."""
+
+import math
+import os
+import select
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from tercet.runtime.launch.job import (
+    FAILURE_GRACE_SECONDS,
+    SIGNAL_GRACE_SECONDS,
+    Job,
+    check_ranks,
+    signal_name,
+)
+from tercet.runtime.launch.output import Console
+from tercet.runtime.launch.reports import Report, name_ranks
+
+# Wrappers such as `timeout` send one signal twice, to the process and to its group.
+_ECHO_SECONDS = 0.1
+# By then a job that was told to stop has been swept, and only a stalled reader can hold us up.
+_LAST_RESORT_SECONDS = 3.0
+
+
+def run_script(
+    command: Sequence[str],
+    ranks: int,
+    *,
+    module: bool = False,
+    tag_output: bool = False,
+    grace: float | None = None,
+) -> int:
+    """Run a script or module, with its arguments, on `ranks` ranks. Returns the exit status."""
+    ranks = check_ranks(ranks)
+    if grace is not None and not 0 <= grace <= 86400:
+        raise ValueError(f"--grace must be from 0 to 86400 seconds, not {grace:g}")
+    if not module:
+        _check_script(command[0])
+    return _Launcher(ranks, tag_output, grace).run(["module" if module else "script", *command])
+
+
+def _check_script(path: str) -> None:
+    if not os.path.exists(path):
+        hint = ""
+        if path.startswith("python"):
+            hint = ". Leave out the interpreter: tercet run -n 4 script.py"
+        raise ValueError(f"there is no script {path!r}{hint}")
+    if not os.path.isfile(path) and not os.path.isdir(path):
+        raise ValueError(f"the script {path!r} must be a regular file, since every rank reads it")
+    if not os.access(path, os.R_OK):
+        raise ValueError(f"there is no permission to read the script {path!r}")
+
+
+class _Launcher:
+    def __init__(self, ranks: int, tagged: bool, grace: float | None) -> None:
+        # If a standard stream is closed, a pipe of ours must not take its number.
+        while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+            os.set_inheritable(fd, True)
+        os.close(fd)
+        stdout = self._stderr = Console(partial(self._write, 1), tagged=tagged)
+        if not os.path.sameopenfile(1, 2):
+            self._stderr = Console(partial(self._write, 2), tagged=tagged)
+        self._job = Job(
+            ranks,
+            stdout,
+            self._stderr,
+            grace=FAILURE_GRACE_SECONDS if grace is None else grace,
+            on_failure=self._show_root_cause,
+        )
+        self._tagged = tagged
+        self._signal_grace = SIGNAL_GRACE_SECONDS if grace is None else grace
+        self._signal: int | None = None  # The first that told us to stop.
+        self._signalled_at = math.inf
+        self._shown: Report | None = None
+
+    def run(self, task: Sequence[str]) -> int:
+        with self._handling_signals(), self._job as job:
+            job.start(task)
+            if self._signal is not None:  # It came before there were ranks to pass it to.
+                job.send_signal(self._signal)
+            job.wait()
+            return self._conclude()
+
+    def _write(self, fd: int, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[os.write(fd, rest) :]
+            except BlockingIOError:
+                select.select([], [fd], [])
+            except BrokenPipeError:  # As in `tercet run ... | head`.
+                if self._signal is None:
+                    self._signal = signal.SIGPIPE
+                    self._job.stop(signal.SIGTERM, FAILURE_GRACE_SECONDS)
+                return
+            except OSError as error:
+                if self._signal is None:  # After SIGHUP, say, the terminal is known to be gone.
+                    raise OSError(f"cannot write the job's output: {error.strerror}") from None
+                return
+
+    @contextmanager
+    def _handling_signals(self) -> Iterator[None]:
+        handlers: dict[int, Callable[[int, object], None]] = {
+            signal.SIGHUP: self._stop,
+            signal.SIGQUIT: self._stop,
+            signal.SIGTSTP: self._suspend,
+            signal.SIGUSR1: self._forward,
+            signal.SIGUSR2: self._forward,
+        }
+        # What nohup and its kind have set to be ignored stays so.
+        handlers = {
+            n: each for n, each in handlers.items() if signal.getsignal(n) != signal.SIG_IGN
+        }
+        handlers |= {signal.SIGINT: self._stop, signal.SIGTERM: self._stop}
+        handlers[signal.SIGALRM] = lambda *_: os._exit(128 + (self._signal or signal.SIGALRM))
+        before = {number: signal.signal(number, each) for number, each in handlers.items()}
+        try:
+            yield
+        finally:
+            if self._signal is not None:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                # We are about to exit, and one more Ctrl-C should not change how.
+                before[signal.SIGINT] = signal.SIG_IGN
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _forward(self, number: int, _: object) -> None:
+        self._job.send_signal(number)
+
+    def _suspend(self, _number: int, _: object) -> None:
+        self._job.send_signal(signal.SIGSTOP)
+        signal.raise_signal(signal.SIGSTOP)
+        self._job.send_signal(signal.SIGCONT)
+
+    def _stop(self, number: int, _: object) -> None:
+        now = time.monotonic()
+        if self._signal is None:
+            self._signal, self._signalled_at = number, now
+            self._job.stop(number, self._signal_grace)
+            signal.setitimer(signal.ITIMER_REAL, self._signal_grace + _LAST_RESORT_SECONDS)
+        elif now > self._signalled_at + _ECHO_SECONDS:
+            self._signalled_at = math.inf
+            self._job.stop(signal.SIGKILL, 0)
+            signal.setitimer(signal.ITIMER_REAL, _LAST_RESORT_SECONDS)
+
+    def _show_root_cause(self, failure: Report) -> None:
+        """Show the first failure that is a rank's own at once. The rest wait for the end."""
+        if self._shown is None and not failure.secondary and failure.kind == "failure":
+            self._shown = failure
+            self._show([failure])
+
+    def _show(self, alike: list[Report]) -> None:
+        who, first = name_ranks(each.rank for each in alike), alike[0]
+        if not first.details:
+            self._stderr.say(f"tercet: {who} {first.summary}\n")
+            return
+        tag = f"[{first.rank}] " if self._tagged else ""
+        lines = "".join(f"{tag}{line}\n" for line in first.details.splitlines())
+        verb = "failed" if self._signal is None else "stopped here"
+        self._stderr.say(f"tercet: {who} {verb}:\n{lines}")
+
+    def _conclude(self) -> int:
+        failures = self._job.failures
+        if self._signal == signal.SIGPIPE:
+            return 128 + signal.SIGPIPE
+        if failures and failures[0].kind == "unusable":
+            raise ValueError(failures[0].summary)
+        said_more = self._show_the_rest([each for each in failures if each is not self._shown])
+        if self._signal is not None:
+            self._stderr.say(f"tercet: the job was stopped by {signal_name(self._signal)}\n")
+            if self._shown is None:
+                return 128 + self._signal
+        if not failures:
+            return 0
+        cause = self._shown or failures[0]
+        if stopped := self._job.stopped - {each.rank for each in failures}:
+            self._stderr.say(f"tercet: stopped {name_ranks(stopped)}, which had not ended\n")
+        if said_more:  # The last line is the one that people read.
+            self._stderr.say(f"tercet: the job failed because rank {cause.rank} {cause.summary}\n")
+        return cause.status
+
+    def _show_the_rest(self, failures: list[Report]) -> bool:
+        """Show each different failure once. Returns whether any differs from the root cause."""
+        groups: dict[tuple[str, str], list[Report]] = {}
+        for failure in failures:
+            if failure.secondary and self._shown is not None:
+                failure = failure._replace(details="")  # Its frames would bury the cause.
+            groups.setdefault((failure.summary, failure.details), []).append(failure)
+        shown = self._shown
+        if shown is not None and (same := groups.pop((shown.summary, shown.details), None)):
+            who = name_ranks(each.rank for each in same)
+            self._stderr.say(f"tercet: {who} failed in the same way\n")
+        for alike in groups.values():
+            self._show(alike)
+        return len(groups) > (shown is None)

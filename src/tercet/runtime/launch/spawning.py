@@ -1,0 +1,121 @@
+"""`tercet.spawn`: run a function on several ranks, from inside a program."""
+
+import codecs
+import math
+import pickle
+import signal
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from numbers import Real
+from typing import Any, TypeVar
+
+from tercet._errors import Error, PeerLostError, TimeoutError
+from tercet.runtime.launch import linux, packing
+from tercet.runtime.launch.job import FAILURE_GRACE_SECONDS, SIGNAL_GRACE_SECONDS, Job, check_ranks
+from tercet.runtime.launch.output import Console
+from tercet.runtime.launch.reports import Report, name_ranks
+
+Result = TypeVar("Result")
+
+
+class RankTraceback(Exception):
+    """The cause of an exception that `spawn` raises: its traceback on the rank, as text."""
+
+
+def spawn(
+    fn: Callable[..., Result],
+    n: int,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    timeout: float | None = None,
+) -> list[Result]:
+    """Run `fn(comm, *args, **kwargs)` in `n` new processes, and return the results in rank order.
+
+    `fn` may be a closure or a lambda, and needs no `if __name__ == "__main__"`. If a rank raises,
+    so does this call, with the rank's traceback as the cause. If a rank dies it raises
+    PeerLostError, and after `timeout` seconds TimeoutError. No process outlives the call.
+    """
+    n = check_ranks(n)
+    _check_call(fn, args, kwargs, timeout)
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    with Job(n, _console("stdout"), _console("stderr")) as job:
+        with open(linux.anonymous_file("tercet-call"), "wb") as file:
+            packing.write_call(file, (fn, tuple(args), dict(kwargs or {})))
+            job.start(["function"], [file.fileno()])
+        try:
+            late = _finish(job, deadline)
+        except KeyboardInterrupt:
+            job.stop(signal.SIGINT, SIGNAL_GRACE_SECONDS)
+            job.wait()  # A second Ctrl-C leaves the block, which kills the ranks.
+            raise
+    if late:
+        places = _tracebacks([each for each in job.failures if each.rank in late])
+        message = f"{name_ranks(late)} of {n} had not finished after {timeout:g} s"
+        raise TimeoutError(message) from places
+    if job.failures:
+        cause = job.failures[0]
+        raise _exception(cause) from _tracebacks([cause])
+    if missing := set(range(n)) - job.results.keys():
+        raise PeerLostError(f"{name_ranks(missing)} exited before the function returned")
+    return [pickle.loads(job.results.pop(rank)) for rank in range(n)]
+
+
+def _check_call(fn: object, args: object, kwargs: object, timeout: object) -> None:
+    if not callable(fn):
+        raise TypeError(f"fn must be callable, not {fn!r}")
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"args must be a tuple or list, not {type(args).__name__}: use args=(x,)")
+    if kwargs is not None and not isinstance(kwargs, Mapping):
+        raise TypeError(f"kwargs must be a dict, not {type(kwargs).__name__}")
+    if timeout is not None:
+        if isinstance(timeout, bool) or not isinstance(timeout, Real):
+            raise TypeError(f"timeout must be a number of seconds or None, not {timeout!r}")
+        if not float(timeout) >= 0:
+            raise ValueError(f"timeout must not be negative or NaN, but is {timeout}")
+
+
+def _console(name: str) -> Console:
+    """Writes to `sys.stdout` or `sys.stderr`, which a notebook or a test may have replaced."""
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+
+    def write(data: bytes) -> None:
+        if (stream := getattr(sys, name)) is not None:
+            encoding = getattr(stream, "encoding", None) or "utf-8"
+            stream.write(decoder.decode(data).encode(encoding, "backslashreplace").decode(encoding))
+            stream.flush()
+
+    return Console(write)
+
+
+def _finish(job: Job, deadline: float) -> set[int]:
+    """Wait for the job's end. Returns the ranks that had to be interrupted for being late."""
+    if job.wait(deadline):
+        return set()
+    late = set()
+    if not job.failures:  # Otherwise it is ending already, for a better reason.
+        late = set(job.running)
+        job.stop(signal.SIGINT, FAILURE_GRACE_SECONDS)  # Their tracebacks show where they were.
+    job.wait()
+    return late
+
+
+def _exception(failure: Report) -> BaseException:
+    message = f"rank {failure.rank} {failure.summary}"
+    error = None
+    with suppress(Exception):  # There may be no pickle, or its class may not exist here.
+        error = pickle.loads(failure.payload)
+    if isinstance(error, SystemExit | KeyboardInterrupt) or not failure.details:
+        return PeerLostError(message)  # The rank's exit must not become the caller's.
+    return error if isinstance(error, BaseException) else Error(message)
+
+
+def _tracebacks(failures: list[Report]) -> RankTraceback | None:
+    ranks: dict[str, list[int]] = {}
+    for failure in failures:
+        if failure.details:
+            ranks.setdefault(failure.details.rstrip(), []).append(failure.rank)
+    text = "\n".join(f"on {name_ranks(each)}:\n{details}" for details, each in ranks.items())
+    return RankTraceback(text) if text else None
