@@ -55,10 +55,7 @@ def plan_bench(
     seconds: float = 0.05,
 ) -> Bench:
     """Check a request. Sizes round down to whole elements a block, but never down to none."""
-    method = str(parse_collective(collective)).replace("-", "_")
-    if method not in CASES and method != "barrier":
-        known = ", ".join([*CASES, "barrier"]).replace("_", "-")
-        raise ValueError(f"cannot benchmark {collective!r}; choose from {known}")
+    method = parse_collective(collective).replace("-", "_")
     if ranks < 1:
         raise ValueError(f"the number of ranks must be at least 1, not {ranks}")
     if not 0 < seconds < math.inf:
@@ -97,8 +94,10 @@ def measure(comm: "Communicator", bench: Bench) -> list[Row]:
 
 
 def _parse_dtype(name: str) -> np.dtype[Any]:
+    dtype: np.dtype[Any] | None
     if name.lower() == "bfloat16":
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype = np.dtype(ml_dtypes.bfloat16)
+        return dtype
     try:
         dtype = np.dtype(name if name in np.sctypeDict else name.lower())
     except (TypeError, ValueError, SyntaxError):

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -136,7 +135,7 @@ class Data:
                 owners, expected_owners, count
             )
         # A mean may divide, or multiply by a rounded reciprocal.
-        slack = 2 * float(ml_dtypes.finfo(self.dtype).eps) if self.op == "mean" else 0
+        slack = 2 * float(np.spacing(folded.real.dtype.type(1))) if self.op == "mean" else 0
         return _differences(result, folded, count, slack)
 
 

@@ -1,0 +1,56 @@
+# Each target first brings its own virtual environment up to date.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: help setup setup-dev demo test lint format benchmarks check-install python
+.NOTPARALLEL:
+
+help:
+	@echo "make demo           count records on four ranks, then run a short benchmark"
+	@echo "make test           run the tests (ARGS='-k name' goes to pytest)"
+	@echo "make lint           ruff, mypy, the import rules and clang-format"
+	@echo "make format         reformat Python and C++"
+	@echo "make benchmarks     start-up time, memory, and the race against three MPIs (slow)"
+	@echo "make check-install  install from a wheel and from git, outside the checkout (slow)"
+	@echo "make setup          only build Tercet into $(VENV)"
+
+python:
+	@command -v "$(PYTHON)" >/dev/null || { \
+	  echo "Tercet needs Python 3.11 or later, and '$(PYTHON)' was not found." \
+	       "Install it, or name yours: make PYTHON=python3.12" >&2; exit 1; }
+
+setup: python
+	@"$(PYTHON)" tools/prepare_venv.py "$(VENV)"
+
+setup-dev: python
+	@"$(PYTHON)" tools/prepare_venv.py "$(VENV)" --extra dev
+
+demo: setup
+	"$(BIN)/tercet" run -n 4 examples/count_records.py
+	"$(BIN)/tercet" bench allreduce -n 2 --size 8B..8MiB
+
+test: setup-dev
+	"$(BIN)/python" -m pytest $(ARGS)
+
+CPP_SOURCES = $(shell find cpp tests -name '*.cpp' -o -name '*.hpp')
+
+lint: setup-dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-logo
+	@echo "clang-format"; "$(BIN)/clang-format" --dry-run --Werror $(CPP_SOURCES)
+
+format: setup-dev
+	"$(BIN)/ruff" check --select I --fix .
+	"$(BIN)/ruff" format .
+	@echo "clang-format"; "$(BIN)/clang-format" -i $(CPP_SOURCES)
+
+# One missed target should not hide the others' figures.
+benchmarks: setup-dev
+	@status=0; for name in startup memory peers; do \
+	  "$(BIN)/python" benchmarks/$$name.py || status=1; echo; done; exit $$status
+
+check-install: python
+	"$(PYTHON)" tools/check_install.py
