@@ -19,6 +19,9 @@ python:
 	@command -v "$(PYTHON)" >/dev/null || { \
 	  echo "Tercet needs Python 3.11 or later, and '$(PYTHON)' was not found." \
 	       "Install it, or name yours: make PYTHON=python3.12" >&2; exit 1; }
+	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+	  echo "Tercet needs Python 3.11 or later, and '$(PYTHON)' is $$("$(PYTHON)" -V 2>&1)." \
+	       "Name a newer one: make PYTHON=python3.12" >&2; exit 1; }
 
 setup: python
 	@"$(PYTHON)" tools/prepare_venv.py "$(VENV)"

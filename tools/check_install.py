@@ -13,7 +13,7 @@ import venv
 import zipfile
 from pathlib import Path
 
-from prepare_venv import ROOT, check_compiler, check_python
+from prepare_venv import ROOT, check_compiler
 
 SHIPPED = ["tercet/py.typed", "tercet/_core.pyi", "licenses/LICENSE"]
 EXPECTED = ["[12, 18, 9, 21]", "reduce: 60", *(f"rank {r}: allreduce: 60" for r in range(4))]
@@ -59,7 +59,6 @@ def check(folder, name, requirement):
 
 
 def main():
-    check_python()
     check_compiler()
     with tempfile.TemporaryDirectory(prefix="tercet-install-") as name:
         folder = Path(name)

@@ -1,8 +1,7 @@
 """Bring a virtual environment up to date with this checkout, doing only what has changed.
 
 Tercet is installed in editable mode, so a change to Python code needs nothing. A change to the C++
-core or to pyproject.toml rebuilds it. This file must stay readable by a Python that is too old, so
-that it can say so.
+core or to pyproject.toml rebuilds it.
 """
 
 import argparse
@@ -14,24 +13,16 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-OLDEST_PYTHON = (3, 11)
 GET_A_COMPILER = (
     "Install g++ 11 or later (Debian and Ubuntu: apt install g++; Fedora: dnf install gcc-c++),"
     " or name yours in CXX."
 )
 CXX20_PROBE = "#include <bit>\n#include <span>\nstatic_assert(std::bit_cast<int>(0.0f) == 0);\n"
-
-
-def check_python():
-    if sys.version_info[:2] < OLDEST_PYTHON:
-        sys.exit(
-            f"Tercet needs Python 3.11 or later, and {sys.executable} is"
-            f" {sys.version.split()[0]}. Name a newer one: make PYTHON=python3.12"
-        )
 
 
 def check_compiler():
@@ -86,9 +77,6 @@ def is_current(stamp, text):
 
 
 def main():
-    check_python()
-    import tomllib  # New in Python 3.11.
-
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("home", type=Path, help="the virtual environment's folder")
     parser.add_argument("--extra", help="also install this extra of pyproject.toml")

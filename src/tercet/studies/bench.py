@@ -95,14 +95,11 @@ def measure(comm: "Communicator", bench: Bench) -> list[Row]:
 
 def _parse_dtype(name: str) -> np.dtype[Any]:
     dtype: np.dtype[Any] | None
-    if name.lower() == "bfloat16":
-        dtype = np.dtype(ml_dtypes.bfloat16)
-        return dtype
     try:
         dtype = np.dtype(name if name in np.sctypeDict else name.lower())
     except (TypeError, ValueError, SyntaxError):
         dtype = None
-    if dtype is None or dtype.kind not in "biufc":
+    if dtype is None or (dtype.kind not in "biufc" and dtype != ml_dtypes.bfloat16):
         raise ValueError(f"{name!r} is not a numeric dtype; try float32, int64 or bfloat16")
     return dtype
 
