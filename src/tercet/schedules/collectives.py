@@ -10,7 +10,7 @@ A block keeps its identity wherever it goes:
 The root is always rank 0.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import StrEnum
 
 
@@ -65,7 +65,7 @@ def required_blocks(collective: Collective, n: int) -> int | None:
     return None
 
 
-def input_blocks(collective: Collective, n: int, rank: int, blocks: int) -> Sequence[int]:
+def input_blocks(collective: Collective, n: int, rank: int, blocks: int) -> range:
     """The blocks that `rank` starts with, of a lane that has `blocks` of them."""
     if collective in (_C.ALLGATHER, _C.GATHER):
         return range(rank, rank + 1)
@@ -76,7 +76,7 @@ def input_blocks(collective: Collective, n: int, rank: int, blocks: int) -> Sequ
     return range(blocks)
 
 
-def result_blocks(collective: Collective, n: int, rank: int, blocks: int) -> Sequence[int]:
+def result_blocks(collective: Collective, n: int, rank: int, blocks: int) -> range:
     """The blocks that `rank` must end with, of a lane that has `blocks` of them."""
     if collective in (_C.REDUCE_SCATTER, _C.SCATTER):
         return range(rank, rank + 1)

@@ -28,6 +28,7 @@ from tercet.schedules.symmetry import Ints, Symmetry
 INPUT = 0
 OUTPUT = 1
 SCRATCH = 2  # The first scratch buffer.
+MAX_BUFFERS = 65_536
 
 _PER_MOVE = ("step", "sender", "receiver", "source", "target", "reduce", "size")
 _ARRAYS = (*_PER_MOVE, "block_ids")
@@ -94,6 +95,8 @@ class Lane:
                 f"a move writes to buffer {self.target.min()}, but only OUTPUT (1) and scratch "
                 "(2 and up) can be written"
             )
+        if self.buffers > MAX_BUFFERS:
+            raise ScheduleError(f"a move names buffer {self.buffers - 1}, past {MAX_BUFFERS - 1}")
         if self.symmetry is not None and self.sender.any():
             raise ScheduleError(
                 f"a symmetric lane lists only what rank 0 sends, not rank {self.sender.max()}"
@@ -130,7 +133,8 @@ class Lane:
         """The blocks of the given moves, end to end."""
         size = self.size[moves]
         jump = self.offsets[moves] - (np.cumsum(size) - size)
-        return self.block_ids[np.repeat(jump, size) + np.arange(size.sum())]
+        positions: Ints = np.repeat(jump, size) + np.arange(size.sum())
+        return self.block_ids[positions]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor, because unpickled arrays are writable.

@@ -27,8 +27,10 @@ def check_shape(sides: Sequence[int]) -> Shape:
 
 def parse_shape(topology: int | str | Sequence[int]) -> Shape:
     """The shape of a rank count, a sequence of sides, "ring:27" or "torus:9x9"."""
+    if not isinstance(topology, Sequence):
+        return check_shape([topology])
     if not isinstance(topology, str):
-        return check_shape(topology if isinstance(topology, Sequence) else [topology])
+        return check_shape(topology)
     kind, colon, size = topology.strip().lower().rpartition(":")
     if colon and kind not in ("ring", "torus"):
         raise ValueError(f"topology {topology!r}: the kind must be ring or torus, not {kind!r}")

@@ -1,0 +1,88 @@
+"""Counterexamples: where a schedule goes wrong, and how."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from tercet._errors import ScheduleError
+from tercet.schedules.model import INPUT, OUTPUT
+
+
+class CounterexampleError(ScheduleError):
+    """A ScheduleError with the place of the fault.
+
+    For a wrong result, `step` is the step that first counted a rank twice, or else the last that
+    wrote the block, or None if none did. `missing` and `twice` are the ranks whose inputs the
+    result lacks, and has more than once. `extra` are those that it should not have at all.
+    """
+
+    lane: int
+    step: int | None
+    rank: int
+    block: int
+    missing: tuple[int, ...]
+    twice: tuple[int, ...]
+    extra: tuple[int, ...]
+
+
+def _fault(
+    what: str,
+    place: tuple[int, int | None, int, int],
+    missing: Sequence[int] = (),
+    twice: Sequence[int] = (),
+    extra: Sequence[int] = (),
+) -> CounterexampleError:
+    lane, step, rank, block = place
+    when = "at the end" if step is None else f"step {step}"
+    error = CounterexampleError(f"lane {lane}, {when}, rank {rank}, block {block}: {what}")
+    error.lane, error.step, error.rank, error.block = place
+    error.missing, error.twice, error.extra = tuple(missing), tuple(twice), tuple(extra)
+    return error
+
+
+def absent(lane: int, step: int, rank: int, block: int, buffer: int) -> CounterexampleError:
+    what = f"a move reads the block from {_buffer_name(buffer)}, where it is not yet"
+    return _fault(what, (lane, step, rank, block))
+
+
+def nothing_to_add_to(
+    lane: int, step: int, rank: int, block: int, buffer: int
+) -> CounterexampleError:
+    what = f"a move reduces into {_buffer_name(buffer)}, where the block is not yet; copy it first"
+    return _fault(what, (lane, step, rank, block))
+
+
+def conflict(lane: int, step: int, rank: int, block: int, buffer: int) -> CounterexampleError:
+    what = f"a copy into {_buffer_name(buffer)} overwrites an earlier write of the same step"
+    return _fault(what, (lane, step, rank, block))
+
+
+def wrong_result(
+    lane: int, step: int, rank: int, block: int, wanted: range, seen: list[int], twice: list[int]
+) -> CounterexampleError:
+    """The result holds the inputs of the ranks `seen`. A negative `step` means never written."""
+    missing = sorted(set(wanted).difference(seen))
+    extra = [source for source in seen if source not in wanted]
+    complaints = [
+        text.format(_spans(ranks))
+        for text, ranks in (
+            ("lacks {}", missing),
+            ("counts {} twice or more", twice),
+            ("should not count {}", extra),
+        )
+        if ranks
+    ]
+    place = (lane, step if step >= 0 else None, rank, block)
+    return _fault(f"the result {' and '.join(complaints)}", place, missing, twice, extra)
+
+
+def _buffer_name(buffer: int) -> str:
+    return {INPUT: "INPUT", OUTPUT: "OUTPUT"}.get(buffer, f"scratch buffer {buffer}")
+
+
+def _spans(ranks: Sequence[int], most: int = 12) -> str:
+    """Sorted ranks in short, as in "ranks 0-3, 7"."""
+    runs = [[r for _, r in run] for _, run in groupby(enumerate(ranks), lambda p: p[1] - p[0])]
+    words = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:most]]
+    if len(runs) > most:
+        words.append(f"... ({len(ranks)} in all)")
+    return ("ranks " if len(ranks) > 1 else "rank ") + ", ".join(words)
