@@ -103,12 +103,13 @@ OPEN_MPI = Library(
     settings=(
         # Cross-memory attach, the one single-copy mechanism in the wheel: best for large messages.
         Setting("single-copy"),
-        # Two copies through a shared buffer save a system call: best from 8 KiB to 512 KiB.
+        # Two copies through a shared buffer save a system call: best for medium messages.
         Setting("two-copy", _NO_SINGLE_COPY),
+        # Its shared-memory collectives, which are off by default: best from 1 KiB to 8 KiB.
+        Setting("coll-sm", {"OMPI_MCA_coll_sm_priority": "100"}),
         Setting("segmented-ring", _SEGMENTED_RING, spare=True),
         Setting("segmented-ring-two-copy", _SEGMENTED_RING | _NO_SINGLE_COPY, spare=True),
         Setting("plain-malloc", _PLAIN_MALLOC, spare=True),
-        Setting("coll-sm", {"OMPI_MCA_coll_sm_priority": "100"}, spare=True),
     ),
 )
 
@@ -120,7 +121,7 @@ MPICH = Library(
     settings=(
         # Its shared-memory collectives: best for small messages.
         Setting("default"),
-        # Its point-to-point algorithms, which use cross-memory attach: best from 64 KiB.
+        # Its point-to-point algorithms, which use cross-memory attach: often best from 64 KiB.
         Setting("point-to-point", {"MPIR_CVAR_DEVICE_COLLECTIVES": "none"}),
         Setting("two-copy", {"MPIR_CVAR_CH4_CMA_ENABLE": "0"}, spare=True),
     ),
