@@ -1,0 +1,43 @@
+cmake_minimum_required(VERSION 3.20)
+project(tercet LANGUAGES NONE)
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  unset(CMAKE_CXX_COMPILER CACHE)
+  message(FATAL_ERROR "Tercet needs a C++20 compiler, and none was found. "
+                      "Install one (on Debian or Ubuntu: apt-get install g++) and try again.")
+endif()
+enable_language(CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(nanobind CONFIG REQUIRED)
+
+add_subdirectory(cpp/kernels)
+
+nanobind_add_module(
+  _core NOMINSIZE LTO NB_SUPPRESS_WARNINGS
+  cpp/bindings/caller.cpp
+  cpp/bindings/engine.cpp
+  cpp/bindings/kernels.cpp
+  cpp/bindings/method.cpp
+  cpp/bindings/module.cpp
+  cpp/bindings/numbers.cpp
+  cpp/bindings/plans.cpp
+  cpp/engine/channel.cpp
+  cpp/engine/diagnosis.cpp
+  cpp/engine/engine.cpp
+  cpp/engine/heap.cpp
+  cpp/engine/operation.cpp
+  cpp/engine/plan.cpp
+  cpp/engine/segment.cpp
+  cpp/engine/system.cpp
+  cpp/engine/waiting.cpp
+  cpp/engine/workspace.cpp)
+target_link_libraries(_core PRIVATE tercet_kernels Python::NumPy)
+target_compile_options(_core PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+install(TARGETS _core LIBRARY DESTINATION tercet)

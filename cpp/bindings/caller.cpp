@@ -1,0 +1,208 @@
+#define TERCET_DEFINE_NUMPY_API
+#include "bindings/caller.hpp"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.hpp"
+#include "engine/waiting.hpp"
+
+using namespace nb::literals;
+
+namespace tercet {
+namespace {
+
+// From this size on, an operation lets other threads run even if it never has to wait.
+constexpr size_t kLetGoBytes = 64 << 10;
+
+class Interpreter final : public Host {
+ public:
+  void let_go() override {
+    if (!thread_) thread_ = PyEval_SaveThread();
+  }
+  // Not in a destructor: during shut-down, Python ends a daemon thread from inside this call.
+  void take_back() {
+    if (thread_) PyEval_RestoreThread(std::exchange(thread_, nullptr));
+  }
+  bool interrupted() override {
+    take_back();
+    if (PyErr_CheckSignals() != 0) return true;
+    let_go();
+    return false;
+  }
+
+ private:
+  PyThreadState* thread_ = nullptr;
+};
+
+// "file:line" of the Python code that is calling. Finding the line is slow, so it is remembered.
+const std::shared_ptr<const Label>& current_site() {
+  struct Site {
+    nb::object code;
+    int instruction;
+    std::shared_ptr<const Label> label;
+  };
+  constexpr size_t kSites = 509;
+  static auto* sites = new Site[kSites];
+  static const auto unknown = std::make_shared<const Label>("");
+
+  PyFrameObject* frame = PyEval_GetFrame();
+  if (!frame) return unknown;
+  nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+  int instruction = PyFrame_GetLasti(frame);
+  Site& site = sites[(reinterpret_cast<uintptr_t>(code.ptr()) / 8 + instruction) % kSites];
+  if (!site.code.is(code) || site.instruction != instruction) {
+    nb::object encoded = code.attr("co_filename").attr("encode")("utf-8", "replace");
+    std::string file = nb::borrow<nb::bytes>(encoded).c_str();
+    file.erase(0, file.rfind('/') + 1);
+    auto label =
+        std::make_shared<const Label>(file + ":" + std::to_string(PyFrame_GetLineNumber(frame)));
+    site = {code, instruction, label};
+  }
+  return site.label;
+}
+
+[[noreturn]] void raise(nb::handle exception) {
+  PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  throw nb::python_error();
+}
+
+// Operations keep their scratch memory, so they are used again. The interpreter lock guards this.
+std::vector<std::unique_ptr<Operation>> idle_operations;
+
+std::unique_ptr<Operation> idle_operation() {
+  if (idle_operations.empty()) return std::make_unique<Operation>();
+  auto operation = std::move(idle_operations.back());
+  idle_operations.pop_back();
+  return operation;
+}
+
+FlatView view_of(const nb::list& arrays, size_t least_bytes, bool written) {
+  FlatView view;
+  for (nb::handle object : arrays) {
+    if (!PyArray_Check(object.ptr())) throw nb::type_error("the engine takes only NumPy arrays");
+    auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+    if (written && !PyArray_ISWRITEABLE(array)) throw nb::value_error("an output is read-only");
+    size_t item_size = PyArray_ITEMSIZE(array), swap_unit = 0;
+    if (PyArray_ISBYTESWAPPED(array)) {
+      bool is_text = PyArray_TYPE(array) == NPY_UNICODE;
+      swap_unit = is_text ? 4 : PyArray_ISCOMPLEX(array) ? item_size / 2 : item_size;
+    }
+    npy_intp *shape = PyArray_SHAPE(array), *strides = PyArray_STRIDES(array);
+    int axes = PyArray_NDIM(array);
+    view.append({static_cast<std::byte*>(PyArray_DATA(array)),
+                 {shape, shape + axes},
+                 {strides, strides + axes},
+                 item_size,
+                 swap_unit});
+  }
+  if (view.size() < least_bytes) throw nb::value_error("an array is shorter than its plan");
+  return view;
+}
+
+// Most buffers are one plain run, which spares the engine a look-up for each block.
+Buffer buffer_of(const FlatView& view, const Plan& plan) {
+  size_t alignment = std::min<size_t>(plan.reduction.item_size, 16);
+  std::byte* plain = view.size() ? view.direct(0, view.size(), alignment) : nullptr;
+  return plain ? Buffer{plain, nullptr} : Buffer{nullptr, &view};
+}
+
+void run_on_arrays(Caller& caller, const Plan& plan, const nb::list& inputs,
+                   const nb::list& outputs, const nb::list& ranks, double weight, double divisor,
+                   int64_t rank, double deadline) {
+  FlatView input = view_of(inputs, plan.input_bytes, false);
+  FlatView output = view_of(outputs, plan.output_bytes, true);
+  size_t rank_bytes = plan.output_bytes / plan.reduction.item_size * sizeof(int64_t);
+  FlatView winners = view_of(ranks, ranks.size() ? rank_bytes : 0, true);
+  caller.run(plan,
+             {buffer_of(input, plan), buffer_of(output, plan), ranks.size() ? &winners : nullptr,
+              Scaling{weight, divisor, rank}},
+             deadline);
+}
+
+}  // namespace
+
+Caller::Scope::Scope(Caller& caller, nb::handle self) : caller_(caller) {
+  const Engine& engine = *caller.context.engine;
+  if (caller.busy || caller.broken || engine.is_inherited() || engine.has_left()) {
+    raise(caller.explain(self, nb::none(), -1));
+  }
+  caller.busy = true;
+  caller.call_counted = false;
+  const auto& site = current_site();
+  if (site != caller.site) caller.site = site;
+}
+
+void Caller::run(const Plan& plan, const Arguments& arguments, double deadline) {
+  if (!site) site = current_site();
+  if (!std::exchange(call_counted, true)) ++context.call_number;
+  std::unique_ptr<Operation> operation = idle_operation();
+  std::optional<Fault> fault;
+  Interpreter interpreter;
+  try {
+    if (plan.input_bytes + plan.output_bytes >= kLetGoBytes) interpreter.let_go();
+    operation->start(context, plan, arguments, *site);
+    complete(*operation, interpreter, deadline);
+  } catch (const Fault& thrown) {
+    fault = thrown;
+  } catch (const std::exception&) {  // The engine asks the system for nothing but memory.
+    fault = Fault{Fault::kNoMemory, context.engine->rank()};
+  }
+  if (fault) context.engine->abandon(context.id, fault->kind);
+  interpreter.take_back();
+  idle_operations.push_back(std::move(operation));
+  if (!fault) return;
+
+  broken = true;
+  if (fault->kind != Fault::kInterrupted) raise(explain(nb::find(this), fault->kind, fault->rank));
+  nb::python_error from_handler;
+  explain(nb::find(this), fault->kind, fault->rank);
+  throw from_handler;
+}
+
+void bind_caller(nb::module_& module) {
+  nb::class_<Shortcut>(module, "Shortcut")
+      .def(
+          "__init__",
+          [](Shortcut* self, std::shared_ptr<const Plan> plan,
+             std::shared_ptr<const Plan> header_plan, const nb::bytes& header,
+             std::optional<std::vector<npy_intp>> result_shape, bool fills, bool located,
+             double divisor, int64_t rank) {
+            new (self) Shortcut{std::move(plan),
+                                std::move(header_plan),
+                                {header.c_str(), header.size()},
+                                std::move(result_shape),
+                                fills,
+                                located,
+                                Scaling{1, divisor, rank}};
+          },
+          "plan"_a, "header_plan"_a.none(), "header"_a, "result_shape"_a.none(), "fills"_a,
+          "located"_a, "divisor"_a, "rank"_a);
+
+  nb::class_<Caller>(module, "Context")
+      .def(
+          "__init__",
+          [](Caller* self, std::shared_ptr<Engine> engine, uint64_t id, std::vector<int> members,
+             nb::object explain) {
+            if (!PyArray_API && _import_array() < 0) throw nb::python_error();
+            for (int rank : members) {
+              if (rank < 0 || rank >= engine->segment().ranks())
+                throw nb::index_error("bad member");
+            }
+            new (self) Caller{.context = {std::move(engine), id, std::move(members)},
+                              .explain = std::move(explain)};
+          },
+          "engine"_a, "id"_a, "members"_a, "explain"_a)
+      .def_prop_ro("engine", [](const Caller& self) { return self.context.engine; })
+      .def_prop_ro("id", [](const Caller& self) { return self.context.id; })
+      .def_prop_ro("members", [](const Caller& self) { return self.context.members; })
+      .def_prop_ro("sequence", [](const Caller& self) { return self.context.sequence; })
+      .def_ro("broken", &Caller::broken)
+      .def_rw("failure", &Caller::failure, "failure"_a.none())
+      .def("run", &run_on_arrays, "plan"_a, "inputs"_a, "outputs"_a, "ranks"_a, "weight"_a,
+           "divisor"_a, "rank"_a, "deadline"_a);
+}
+
+}  // namespace tercet

@@ -1,0 +1,77 @@
+// A context as Python drives it: the interpreter lock, call sites, and faults as exceptions.
+#pragma once
+
+#include <cstring>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "bindings/numpy_api.hpp"
+#include "engine/operation.hpp"
+
+namespace tercet {
+
+// All that is needed to repeat a call without Python.
+struct Shortcut {
+  std::shared_ptr<const Plan> plan;
+  std::shared_ptr<const Plan> header_plan;  // Runs first, where some ranks cannot know the shape.
+  std::string header;
+  std::optional<std::vector<npy_intp>> result_shape;  // Absent where this rank gets no result.
+  bool fills;                                         // The argument is the result: broadcast.
+  bool located;                                       // minloc or maxloc of numbers.
+  Scaling scaling;
+};
+
+// Everything about a call's arguments that decides its shortcut. Objects count by identity.
+struct ShortcutKey {
+  static constexpr int kAxes = 6;
+  const void *method, *op, *algorithm;
+  int64_t root;
+  int16_t type;  // NumPy's type number, or a negative code for a Python number or no data.
+  int16_t axes;
+  int32_t in_place;
+  npy_intp shape[kAxes];
+
+  bool operator==(const ShortcutKey& other) const {
+    return !std::memcmp(this, &other, sizeof other);
+  }
+  struct Hash {
+    size_t operator()(const ShortcutKey& key) const noexcept {
+      size_t hash = reinterpret_cast<uintptr_t>(key.method) + key.type + key.root * 64;
+      for (int axis = 0; axis < key.axes; ++axis) hash = hash * 1000003 + key.shape[axis];
+      return hash + reinterpret_cast<uintptr_t>(key.op) +
+             reinterpret_cast<uintptr_t>(key.algorithm);
+    }
+  };
+};
+
+struct Caller {
+  struct Memo {
+    nb::object shortcut;       // A Shortcut, or None where this kind of call has none.
+    nb::object op, algorithm;  // Held, so that their addresses in the key stay theirs.
+  };
+
+  // Brackets one call of the user's. Raises if the communicator cannot be used.
+  class Scope {
+   public:
+    Scope(Caller& caller, nb::handle self);
+    ~Scope() { caller_.busy = false; }
+
+   private:
+    Caller& caller_;
+  };
+
+  // Runs one operation to its end, or breaks the communicator and raises.
+  void run(const Plan& plan, const Arguments& arguments, double deadline);
+
+  Context context;
+  nb::object explain;               // (caller, fault or None, rank) -> the exception to raise.
+  nb::object failure = nb::none();  // What broke the communicator, as `explain` recorded it.
+  bool broken = false;
+  bool busy = false;
+  bool call_counted = false;
+  std::shared_ptr<const Label> site;
+  std::unordered_map<ShortcutKey, Memo, ShortcutKey::Hash> memos;
+};
+
+}  // namespace tercet

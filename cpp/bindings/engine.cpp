@@ -1,0 +1,102 @@
+// Segments and engines: joining a group, shared arrays, and reading what ranks publish.
+#include "engine/engine.hpp"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string_view.h>
+
+#include "bindings/bindings.hpp"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace tercet {
+namespace {
+
+// Published text may have been cut in the middle of a character.
+nb::object lenient_text(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
+}
+
+const RankBlock& block_of(const Engine& engine, int rank) {
+  if (rank < 0 || rank >= engine.segment().ranks()) throw nb::index_error("no such rank");
+  return engine.segment().block(rank);
+}
+
+nb::list journal_of(const Engine& engine, int rank, uint64_t context) {
+  const Journal& journal = block_of(engine, rank).journal;
+  nb::list calls;
+  uint64_t end = journal.count();
+  for (uint64_t index = end - std::min(end, Journal::kLength); index < end; ++index) {
+    auto call = journal.at(index);
+    if (!call || call->context != context) continue;
+    calls.append(nb::make_tuple(call->sequence, call->number, call->chain,
+                                lenient_text(journal.descriptions.find(call->description)),
+                                lenient_text(journal.sites.find(call->site)), call->state));
+  }
+  return calls;
+}
+
+nb::tuple vitals_of(const Engine& engine, int rank, uint64_t context) {
+  const Vitals& vitals = block_of(engine, rank).vitals;
+  bool gone = engine.is_gone(rank), reaped = vitals.reaped.load();
+  Vitals::Phase phase = vitals.phase.load();
+  auto cause = engine.abandonment(rank, context);
+  return nb::make_tuple(gone, phase == Vitals::kFinished,
+                        phase == Vitals::kFailed ? lenient_text(vitals.failure) : nb::none(),
+                        reaped ? nb::cast(vitals.return_code) : nb::none(),
+                        cause ? nb::cast(*cause) : nb::none());
+}
+
+struct Allocation {
+  std::shared_ptr<Engine> engine;
+  std::byte* address;
+  size_t bytes;
+};
+
+auto allocate(std::shared_ptr<Engine> engine, size_t bytes) {
+  std::byte* address;
+  {
+    nb::gil_scoped_release released;
+    address = engine->heap().allocate(bytes);
+  }
+  nb::capsule owner(new Allocation{std::move(engine), address, bytes}, [](void* pointer) noexcept {
+    std::unique_ptr<Allocation> allocation(static_cast<Allocation*>(pointer));
+    // A forked child sees its parent's arrays, and must not free them.
+    if (allocation->engine->is_inherited()) return;
+    allocation->engine->heap().free(allocation->address, allocation->bytes);
+  });
+  return nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>(address, {bytes}, owner);
+}
+
+}  // namespace
+
+void bind_engine(nb::module_& module) {
+  nb::enum_<Fault::Kind>(module, "Fault")
+      .value("MISMATCH", Fault::kMismatch)
+      .value("PEER_LOST", Fault::kPeerLost)
+      .value("TIMEOUT", Fault::kTimeout)
+      .value("INTERRUPTED", Fault::kInterrupted)
+      .value("NO_MEMORY", Fault::kNoMemory);
+
+  nb::class_<Segment>(module, "Segment")
+      .def_static("create", &Segment::create, "ranks"_a)
+      .def_prop_ro("fd", &Segment::fd)
+      .def("report_exit", &Segment::report_exit, "rank"_a, "return_code"_a)
+      .def("close", &Segment::close);
+
+  nb::class_<Engine>(module, "Engine")
+      .def(nb::init<int, int, bool>(), "fd"_a, "rank"_a, "crowded"_a)
+      .def_prop_ro("rank", &Engine::rank)
+      .def_prop_ro("size", [](const Engine& engine) { return engine.segment().ranks(); })
+      .def_prop_ro("ring_bytes", [](const Engine& engine) { return engine.segment().ring_bytes(); })
+      .def_prop_ro("inherited", &Engine::is_inherited)
+      .def_prop_ro("has_left", &Engine::has_left)
+      .def("allocate", &allocate, "bytes"_a)
+      .def("leave", &Engine::leave, "failure"_a.none())
+      .def("journal", &journal_of, "rank"_a, "context"_a)
+      .def("vitals", &vitals_of, "rank"_a, "context"_a);
+}
+
+}  // namespace tercet

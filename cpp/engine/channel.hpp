@@ -1,0 +1,156 @@
+// The two ends of a channel: a queue of records from one rank to another.
+//
+// Each end belongs to one process, and is used under that process's engine lock.
+#pragma once
+
+#include <cstring>
+#include <list>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/heap.hpp"
+#include "engine/segment.hpp"
+
+namespace tercet {
+
+// Names the operation that a record belongs to, and signs it.
+struct Envelope {
+  uint64_t context, sequence, chain;
+};
+
+class Outbox {
+ public:
+  Outbox(const Segment& segment, int sender, int receiver)
+      : segment_(&segment),
+        channel_(&segment.channel(sender, receiver)),
+        ring_(segment.ring(sender, receiver)),
+        capacity_(segment.ring_bytes()) {}
+
+  // Where to write the payload of the next record, or null until the receiver makes room.
+  // A payload of at most half the ring always fits once the receiver has caught up.
+  std::byte* reserve(size_t bytes) {
+    if (sent_ >= Channel::kSlots && !is_released(sent_ - Channel::kSlots + 1)) return nullptr;
+    Slot& slot = channel_->slots[sent_ % Channel::kSlots];
+    next_head_ = head_;
+    if (bytes <= Slot::kInlineBytes) return staged_inline_;
+    size_t offset = head_ % capacity_, padded = (bytes + kApart - 1) / kApart * kApart;
+    if (offset + padded > capacity_) {
+      next_head_ += capacity_ - offset;
+      offset = 0;
+    }
+    next_head_ += padded;
+    if (next_head_ - tail_ > capacity_) {
+      refresh();
+      if (next_head_ - tail_ > capacity_) return nullptr;
+    }
+    if (offset + padded > committed_) commit(offset + padded);
+    std::memcpy(staged_inline_, &offset, sizeof slot.ring_offset);
+    return ring_ + offset;
+  }
+
+  // Sends the reserved record, and returns its number.
+  uint64_t publish(Slot::Kind kind, size_t bytes, const Envelope& envelope) {
+    // The receiver polls this line, so write all of it in one burst.
+    Slot& slot = channel_->slots[sent_ % Channel::kSlots];
+    ends_[sent_ % Channel::kSlots] = head_ = next_head_;
+    slot.kind = kind;
+    slot.bytes = bytes;
+    slot.context = envelope.context;
+    slot.sequence = envelope.sequence;
+    slot.chain = envelope.chain;
+    std::memcpy(slot.payload, staged_inline_, Slot::kInlineBytes);
+    slot.stamp.store(static_cast<uint32_t>(++sent_), std::memory_order_release);
+    return sent_;
+  }
+
+  bool is_released(uint64_t record) {
+    if (released_ < record) refresh();
+    return released_ >= record;
+  }
+
+ private:
+  // The receiver's count is read only when the last reading is not enough: it is a cache miss.
+  void refresh() {
+    uint64_t released = channel_->released.load(std::memory_order_acquire);
+    if (released == released_) return;
+    released_ = released;
+    tail_ = ends_[(released - 1) % Channel::kSlots];
+  }
+  void commit(size_t bytes);
+
+  const Segment* segment_;
+  Channel* channel_;
+  std::byte* ring_;
+  size_t capacity_, committed_ = 0;
+  uint64_t sent_ = 0, released_ = 0;
+  uint64_t head_ = 0, next_head_ = 0, tail_ = 0;  // Bytes of the ring ever taken, and given back.
+  alignas(32) std::byte staged_inline_[Slot::kInlineBytes] = {};
+  uint64_t ends_[Channel::kSlots] = {};  // The head after each record in flight.
+};
+
+// A record as its receiver sees it. The payload is valid until the engine lock is released.
+struct Record {
+  Slot::Kind kind;
+  Envelope envelope;
+  const std::byte* payload;
+  size_t bytes;
+};
+
+class Inbox {
+ public:
+  Inbox(const Segment& segment, Heap& heap, int sender, int receiver)
+      : channel_(&segment.channel(sender, receiver)),
+        ring_(segment.ring(sender, receiver)),
+        heap_(&heap),
+        sender_(sender) {}
+
+  // Finds the oldest record of a context, without taking it. Records of other contexts that stand
+  // before it move to private memory, so that they hold up nothing.
+  bool peek(uint64_t context, Record& record) {
+    if (!parked_.empty() && peek_parked(context, record)) return true;
+    for (;;) {
+      const Slot& slot = channel_->slots[taken_ % Channel::kSlots];
+      if (slot.stamp.load(std::memory_order_acquire) != static_cast<uint32_t>(taken_ + 1)) {
+        return false;
+      }
+      const std::byte* payload =
+          slot.bytes <= Slot::kInlineBytes ? slot.payload : ring_ + slot.ring_offset;
+      record = {slot.kind, {slot.context, slot.sequence, slot.chain}, payload, slot.bytes};
+      if (slot.context == context) return true;
+      park(record);
+    }
+  }
+
+  // Takes the record that `peek` found.
+  void release(uint64_t context) {
+    if (parked_.empty() || !release_parked(context)) release_slot();
+  }
+
+  uint64_t taken() const { return taken_; }
+
+  // Maps what a kLoan record points to, and returns the base of its extents.
+  const std::byte* borrow(const Record& record);
+
+ private:
+  struct Parked {
+    Record record;
+    std::vector<std::byte> storage;
+  };
+  void release_slot() { channel_->released.store(++taken_, std::memory_order_release); }
+  void park(Record record);
+  bool peek_parked(uint64_t context, Record& record);
+  bool release_parked(uint64_t context);
+
+  Channel* channel_;
+  const std::byte* ring_;
+  Heap* heap_;
+  int sender_;
+  uint64_t taken_ = 0;
+  std::unordered_map<uint64_t, std::list<Parked>> parked_;  // By context; no list is empty.
+};
+
+inline const Slot::Extent* extents_of(const Record& record) {
+  return reinterpret_cast<const Slot::Extent*>(record.payload);
+}
+
+}  // namespace tercet

@@ -1,0 +1,88 @@
+#include "engine/engine.hpp"
+
+#include <mutex>
+#include <stdexcept>
+
+namespace tercet {
+namespace {
+
+int checked_rank(int rank, const Segment& segment) {
+  if (rank < 0 || rank >= segment.ranks()) {
+    throw std::invalid_argument("a group of " + std::to_string(segment.ranks()) + " has no rank " +
+                                std::to_string(rank));
+  }
+  return rank;
+}
+
+}  // namespace
+
+Engine::Engine(int fd, int rank, bool crowded)
+    : segment_(fd),
+      rank_(checked_rank(rank, segment_)),
+      crowded_(crowded),
+      own_block_(&segment_.block(rank)),
+      heap_(segment_, rank) {
+  Vitals& vitals = own_block_->vitals;
+  if (!os::claim_sign_of_life(fd, rank) || vitals.phase.load() != Vitals::kStarting) {
+    throw std::invalid_argument("another process has already joined as rank " +
+                                std::to_string(rank));
+  }
+  segment_.commit(&segment_.channel(rank, 0), segment_.ranks() * sizeof(Channel));
+  for (int peer = 0; peer < segment_.ranks(); ++peer) {
+    outboxes_.emplace_back(segment_, rank, peer);
+    inboxes_.emplace_back(segment_, heap_, peer, rank);
+  }
+  vitals.process_id = os::process_id();
+  vitals.phase.store(Vitals::kRunning);
+}
+
+// A sleeper announces itself and then polls once more; we publish and then look for sleepers.
+// With a full fence on both sides, at least one sees the other.
+void Engine::ring_owed() {
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  for (auto [peer, reason] : owed_) {
+    Doorbell& doorbell = segment_.block(peer).doorbell;
+    if (doorbell.sleepers[reason].load(std::memory_order_relaxed)) doorbell.ring();
+  }
+  owed_.clear();
+}
+
+void Engine::leave(std::optional<std::string_view> failure) {
+  Vitals& vitals = own_block_->vitals;
+  if (failure) failure->copy(vitals.failure, sizeof vitals.failure - 1);
+  vitals.phase.store(failure ? Vitals::kFailed : Vitals::kFinished);
+  segment_.wake_everyone();
+}
+
+void Engine::abandon(uint64_t context, Fault::Kind cause) {
+  std::lock_guard guard(lock_);
+  Vitals& vitals = own_block_->vitals;
+  uint32_t count = vitals.abandonment_count.load();
+  auto& entry = vitals.abandonments[count % Vitals::kAbandonments];
+  entry.cause.store(cause);
+  entry.context.store(context);
+  vitals.abandonment_count.store(count + 1);
+  // The caller may change lent memory as soon as we return: that must not be seen before this.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  segment_.wake_everyone();
+}
+
+bool Engine::is_gone(int rank) const {
+  const Vitals& vitals = segment_.block(rank).vitals;
+  if (vitals.reaped.load()) return true;
+  Vitals::Phase phase = vitals.phase.load();
+  if (phase != Vitals::kRunning) return phase != Vitals::kStarting;
+  return rank != rank_ && !os::shows_sign_of_life(segment_.fd(), rank);
+}
+
+std::optional<Fault::Kind> Engine::abandonment(int rank, uint64_t context) const {
+  const Vitals& vitals = segment_.block(rank).vitals;
+  uint32_t count = std::min(vitals.abandonment_count.load(), Vitals::kAbandonments);
+  for (uint32_t index = 0; index < count; ++index) {
+    const auto& entry = vitals.abandonments[index];
+    if (entry.context.load() == context) return Fault::Kind{entry.cause.load()};
+  }
+  return std::nullopt;
+}
+
+}  // namespace tercet

@@ -1,0 +1,92 @@
+// One process's attachment to a segment, and the contexts (communicators) that share it.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "engine/channel.hpp"
+#include "engine/heap.hpp"
+#include "engine/segment.hpp"
+#include "engine/system.hpp"
+
+namespace tercet {
+
+// Why an operation cannot complete. Thrown as an exception; Python puts it into words.
+struct Fault {
+  enum Kind : uint32_t { kMismatch = 1, kPeerLost, kTimeout, kInterrupted, kNoMemory };
+  Kind kind;
+  int rank;  // In the segment: the rank that disagrees, is lost, or was waited for.
+};
+
+// Held only while moving data, never while waiting, and so never for long.
+class BriefLock {
+ public:
+  void lock() {
+    while (held_.exchange(true, std::memory_order_acquire)) os::yield();
+  }
+  void unlock() { held_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> held_ = false;
+};
+
+class Engine {
+ public:
+  // `crowded` says that the ranks outnumber the cores, so that spinning would only delay a peer.
+  Engine(int fd, int rank, bool crowded);
+
+  const Segment& segment() const { return segment_; }
+  int rank() const { return rank_; }
+  bool crowded() const { return crowded_; }
+  bool is_inherited() const { return os::fork_depth() != fork_depth_; }
+  RankBlock& own_block() const { return *own_block_; }
+  Heap& heap() { return heap_; }
+  BriefLock& lock() { return lock_; }
+
+  // Under the lock.
+  Outbox& outbox(int peer) { return outboxes_[peer]; }
+  Inbox& inbox(int peer) { return inboxes_[peer]; }
+  // Notes that a peer may be asleep for something that has just happened.
+  void owe_wake(int peer, Doorbell::Reason reason) { owed_.push_back({peer, reason}); }
+  void pay_wakes() {
+    if (!owed_.empty()) ring_owed();
+  }
+
+  // Publishes that this rank makes no more calls; with a failure, that an exception ended it.
+  void leave(std::optional<std::string_view> failure);
+  bool has_left() const { return own_block_->vitals.phase.load() != Vitals::kRunning; }
+  // Publishes that this rank makes no more calls on a context, and takes back what it lent there.
+  void abandon(uint64_t context, Fault::Kind cause);
+
+  // Whether a rank has left or died.
+  bool is_gone(int rank) const;
+  std::optional<Fault::Kind> abandonment(int rank, uint64_t context) const;
+
+ private:
+  void ring_owed();
+
+  Segment segment_;
+  const int rank_;
+  const bool crowded_;
+  const int fork_depth_ = os::fork_depth();
+  RankBlock* own_block_;
+  Heap heap_;
+  BriefLock lock_;
+  std::vector<Outbox> outboxes_;
+  std::vector<Inbox> inboxes_;
+  std::vector<std::pair<int, Doorbell::Reason>> owed_;
+};
+
+// A communicator: an ordered set of ranks and a stream of operations. It owns no shared memory.
+struct Context {
+  std::shared_ptr<Engine> engine;
+  uint64_t id;
+  std::vector<int> members;  // Their ranks in the segment.
+  uint64_t sequence = 0;
+  uint64_t call_number = 0;
+  uint64_t chain = 0;
+};
+
+}  // namespace tercet

@@ -1,0 +1,260 @@
+#include "engine/operation.hpp"
+
+#include <cstring>
+#include <mutex>
+
+namespace tercet {
+namespace {
+
+// Below this, copying a message is quicker than waiting for its loan to come back.
+constexpr size_t kLoanBytes = 4 << 10;
+
+uint64_t mix(uint64_t chain, uint64_t signature) {
+  uint64_t word = (chain ^ signature) * 0x9e3779b97f4a7c15;
+  return word ^ (word >> 29);
+}
+
+}  // namespace
+
+void Operation::start(Context& context, const Plan& plan, const Arguments& arguments,
+                      const Label& site) {
+  context_ = &context;
+  engine_ = context.engine.get();
+  plan_ = &plan;
+  workspace_.start(plan, arguments);
+  stage_ = Stage::kAnnounce;
+  slice_ = 0;
+  cursor_ = 0;
+  loans_.clear();
+
+  // Chaining the signatures makes any later message expose a disagreement that this one missed.
+  context.chain = mix(context.chain, plan.signature);
+  envelope_ = {context.id, ++context.sequence, context.chain};
+  Journal& journal = engine_->own_block().journal;
+  std::lock_guard guard(engine_->lock());
+  journal.descriptions.note(plan.description);
+  journal.sites.note(site);
+  journal_index_ = journal.append({context.id, context.sequence, context.call_number, context.chain,
+                                   plan.description.key, site.key, Call::kRunning});
+}
+
+Operation::Status Operation::advance() {
+  std::lock_guard guard(engine_->lock());
+  moved_ = false;
+  bool complete = run_stages();
+  if (complete) engine_->own_block().journal.set_state(journal_index_, Call::kComplete);
+  engine_->pay_wakes();
+  return complete ? Status::kComplete : moved_ ? Status::kMoved : Status::kBlocked;
+}
+
+void Operation::publish_obstacle() {
+  std::lock_guard guard(engine_->lock());
+  engine_->own_block().journal.set_state(journal_index_, obstacle_.rank);
+}
+
+bool Operation::run_stages() {
+  switch (stage_) {
+    case Stage::kAnnounce:
+      for (; cursor_ < plan_->large_senders.size(); ++cursor_) {
+        int rank = rank_of(plan_->large_senders[cursor_]);
+        if (!reserve(rank, 0)) return false;
+        publish(rank, Slot::kReady, 0);
+      }
+      cursor_ = 0;
+      stage_ = Stage::kAwaitReady;
+      [[fallthrough]];
+    case Stage::kAwaitReady:
+      for (; cursor_ < plan_->large_receivers.size(); ++cursor_) {
+        int rank = rank_of(plan_->large_receivers[cursor_]);
+        Record record;
+        if (!peek(rank, record)) return false;
+        if (record.kind != Slot::kReady) throw Fault{Fault::kMismatch, rank};
+        release(rank);
+      }
+      [[fallthrough]];
+    case Stage::kOpen:
+      workspace_.open_slice(slice_);
+      cursor_ = 0;
+      stage_ = Stage::kRows;
+      [[fallthrough]];
+    case Stage::kRows:
+      if (!run_rows()) return false;
+      workspace_.close_slice();
+      moved_ = true;
+      stage_ = Stage::kOpen;
+      if (++slice_ < plan_->slices) return false;
+      cursor_ = 0;
+      stage_ = Stage::kSettle;
+      [[fallthrough]];
+    case Stage::kSettle:
+      for (; cursor_ < loans_.size(); ++cursor_) {
+        if (!await_return(cursor_)) return false;
+      }
+  }
+  return true;
+}
+
+bool Operation::run_rows() {
+  const std::vector<Instruction>& rows = plan_->table->rows;
+  for (; cursor_ < rows.size(); ++cursor_) {
+    const Instruction& row = rows[cursor_];
+    switch (row.code) {
+      case Instruction::kSend:
+        if (!send(row)) return false;
+        break;
+      case Instruction::kSettle:
+        if (!loans_.empty() && !await_return(row.detail)) return false;
+        break;
+      case Instruction::kReceive:
+        if (receive(row)) break;
+        cursor_ = row.detail;  // Arrivals may move while we pause, so look them all up again.
+        return false;
+      case Instruction::kFold:
+        fold(row);
+        break;
+      case Instruction::kRelease:
+        if (slice_ == 0 || message_bytes(row)) release(rank_of(row.subject));
+        break;
+    }
+  }
+  return true;
+}
+
+size_t Operation::message_bytes(const Instruction& row) const {
+  size_t bytes = 0;
+  for (int32_t part = 0; part < row.count; ++part)
+    bytes += workspace_.bytes(operands(row)[2 * part]);
+  return bytes;
+}
+
+std::byte* Operation::reserve(int rank, size_t bytes) {
+  obstacle_ = {rank, Doorbell::kRoom};
+  return engine_->outbox(rank).reserve(bytes);
+}
+
+uint64_t Operation::publish(int rank, Slot::Kind kind, size_t bytes) {
+  uint64_t record = engine_->outbox(rank).publish(kind, bytes, envelope_);
+  engine_->owe_wake(rank, Doorbell::kData);
+  moved_ = true;
+  return record;
+}
+
+bool Operation::send(const Instruction& row) {
+  size_t bytes = message_bytes(row);
+  if (bytes == 0 && slice_ > 0)
+    return true;  // The first slice always goes: it bears the signature.
+  if (bytes >= kLoanBytes && can_lend(row)) return lend(row);
+  int rank = rank_of(row.subject);
+  std::byte* target = reserve(rank, bytes);
+  if (!target) return false;
+  for (const int32_t *part = operands(row), *end = part + 2 * row.count; part != end; part += 2) {
+    size_t part_bytes = workspace_.bytes(part[0]);
+    if (part_bytes) std::memcpy(target, workspace_.place(part[1]), part_bytes);
+    target += part_bytes;
+  }
+  publish(rank, Slot::kData, bytes);
+  if (bytes >= kLoanBytes) engine_->pay_wakes();  // Let the peer start while we copy on.
+  return true;
+}
+
+bool Operation::can_lend(const Instruction& row) {
+  if (!row.detail || row.count * sizeof(Slot::Extent) > kLoanBytes) return false;
+  for (const int32_t *part = operands(row), *end = part + 2 * row.count; part != end; part += 2) {
+    if (workspace_.count(part[0]) && !engine_->heap().contains(workspace_.place(part[1]))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool Operation::lend(const Instruction& row) {
+  int rank = rank_of(row.subject);
+  size_t bytes = row.count * sizeof(Slot::Extent);
+  std::byte* target = reserve(rank, bytes);
+  if (!target) return false;
+  for (const int32_t *part = operands(row), *end = part + 2 * row.count; part != end; part += 2) {
+    Slot::Extent extent{0, workspace_.bytes(part[0])};
+    if (extent.bytes) extent.offset = engine_->heap().offset_of(workspace_.place(part[1]));
+    std::memcpy(target, &extent, sizeof extent);
+    target += sizeof extent;
+  }
+  loans_.resize(plan_->table->rows.size());
+  loans_[cursor_] = publish(rank, Slot::kLoan, bytes);
+  engine_->pay_wakes();
+  return true;
+}
+
+bool Operation::await_return(size_t row) {
+  if (!loans_[row]) return true;
+  obstacle_ = {rank_of(plan_->table->rows[row].subject), Doorbell::kRoom};
+  return engine_->outbox(obstacle_.rank).is_released(loans_[row]);
+}
+
+bool Operation::peek(int rank, Record& record) {
+  obstacle_ = {rank, Doorbell::kData};
+  Inbox& inbox = engine_->inbox(rank);
+  uint64_t taken = inbox.taken();
+  bool found = inbox.peek(envelope_.context, record);
+  if (inbox.taken() != taken) engine_->owe_wake(rank, Doorbell::kRoom);
+  if (found && (record.envelope.chain != envelope_.chain ||
+                record.envelope.sequence != envelope_.sequence)) {
+    throw Fault{Fault::kMismatch, rank};
+  }
+  return found;
+}
+
+bool Operation::receive(const Instruction& row) {
+  size_t bytes = message_bytes(row);
+  if (bytes == 0 && slice_ > 0) return true;
+  int rank = rank_of(row.subject);
+  Record record;
+  if (!peek(rank, record)) return false;
+  bool lent = record.kind == Slot::kLoan;
+  if (record.bytes != (lent ? row.count * sizeof(Slot::Extent) : bytes)) {
+    throw Fault{Fault::kMismatch, rank};
+  }
+  const std::byte* source = lent ? engine_->inbox(rank).borrow(record) : record.payload;
+  for (int32_t index = 0; index < row.count; ++index) {
+    const int32_t* part = operands(row) + 2 * index;
+    const std::byte* address = lent ? source + extents_of(record)[index].offset : source;
+    workspace_.place(part[1]) = const_cast<std::byte*>(address);
+    if (!lent) source += workspace_.bytes(part[0]);
+  }
+  return true;
+}
+
+void Operation::release(int rank) {
+  Record record;
+  Inbox& inbox = engine_->inbox(rank);
+  inbox.peek(envelope_.context, record);
+  if (record.kind == Slot::kLoan || record.kind == Slot::kCopiedLoan) {
+    // A lender that gave up has its memory back, and may have changed it while we read.
+    std::atomic_thread_fence(std::memory_order_acquire);
+    if (engine_->abandonment(rank, envelope_.context)) throw Fault{Fault::kPeerLost, rank};
+  }
+  inbox.release(envelope_.context);
+  engine_->owe_wake(rank, Doorbell::kRoom);
+  moved_ = true;
+}
+
+void Operation::fold(const Instruction& row) {
+  size_t count = workspace_.count(row.detail);
+  if (count == 0) return;
+  std::byte* target = workspace_.place(row.subject);
+  bool streams = row.is_final && workspace_.streams();
+  if (row.count == 1) {
+    const std::byte* source = workspace_.place(operands(row)[0]);
+    if (source == target) return;
+    size_t bytes = workspace_.bytes(row.detail);
+    streams ? copy_streaming(target, source, bytes) : void(std::memcpy(target, source, bytes));
+    return;
+  }
+  if (sources_.size() < static_cast<size_t>(row.count)) sources_.resize(row.count);
+  for (int32_t index = 0; index < row.count; ++index) {
+    sources_[index] = workspace_.place(operands(row)[index]);
+  }
+  const Reduction& reduction = plan_->reduction;
+  (streams ? reduction.fold_streaming : reduction.fold)(target, sources_.data(), row.count, count);
+}
+
+}  // namespace tercet

@@ -1,0 +1,72 @@
+// The executor: runs a plan over shared memory, and pauses wherever it would have to wait.
+//
+// An operation never waits and holds nothing while it is paused, so any thread can advance any
+// number of them in turn.
+#pragma once
+
+#include <vector>
+
+#include "engine/engine.hpp"
+#include "engine/plan.hpp"
+#include "engine/workspace.hpp"
+
+namespace tercet {
+
+class Operation {
+ public:
+  enum class Status { kBlocked, kMoved, kComplete };
+  struct Obstacle {
+    int rank = -1;  // In the segment.
+    Doorbell::Reason reason = Doorbell::kData;
+    bool operator==(const Obstacle&) const = default;
+  };
+
+  // Begins the context's next operation. The object can be used again once that has ended.
+  void start(Context& context, const Plan& plan, const Arguments& arguments, const Label& site);
+  // Goes on for at most one slice. Throws Fault if a record bears another signature.
+  Status advance();
+
+  const Context& context() const { return *context_; }
+  const Envelope& envelope() const { return envelope_; }
+  // What the last `advance` stopped for.
+  Obstacle obstacle() const { return obstacle_; }
+  void publish_obstacle();
+
+ private:
+  enum class Stage { kAnnounce, kAwaitReady, kOpen, kRows, kSettle };
+
+  bool run_stages();
+  bool run_rows();
+  bool send(const Instruction& row);
+  bool lend(const Instruction& row);
+  bool can_lend(const Instruction& row);
+  bool receive(const Instruction& row);
+  void fold(const Instruction& row);
+  void release(int rank);
+  bool peek(int rank, Record& record);
+  bool await_return(size_t row);
+  std::byte* reserve(int rank, size_t bytes);
+  uint64_t publish(int rank, Slot::Kind kind, size_t bytes);
+  size_t message_bytes(const Instruction& row) const;
+  const int32_t* operands(const Instruction& row) const {
+    return plan_->table->operands.data() + row.first;
+  }
+  int rank_of(int peer) const { return context_->members[peer]; }
+
+  Context* context_ = nullptr;
+  Engine* engine_ = nullptr;
+  const Plan* plan_ = nullptr;
+  Envelope envelope_{};
+  uint64_t journal_index_ = 0;
+  Workspace workspace_;
+
+  Stage stage_ = Stage::kAnnounce;
+  int64_t slice_ = 0;
+  size_t cursor_ = 0;
+  bool moved_ = false;
+  Obstacle obstacle_;
+  std::vector<uint64_t> loans_;  // By row, once anything is lent: the record of its latest loan.
+  std::vector<const void*> sources_;
+};
+
+}  // namespace tercet

@@ -1,0 +1,117 @@
+#include "engine/segment.hpp"
+
+#include <new>
+#include <stdexcept>
+#include <utility>
+
+#include "engine/system.hpp"
+
+namespace tercet {
+namespace {
+
+// A rank's staging is divided among its peers. The floor keeps slices workable in large groups.
+constexpr size_t kStagingBytes = 4 << 20;
+constexpr size_t kLargestRing = 1 << 20;
+constexpr size_t kSmallestRing = 16 << 10;
+
+struct alignas(kApart) Header {
+  // "tercet", then the layout's version: change that with any change to a shared structure.
+  static constexpr uint64_t kMagic = 0x746572636574'0001;
+  uint64_t magic;
+  int32_t ranks;
+};
+
+size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+}  // namespace
+
+void Doorbell::ring() {
+  rings.fetch_add(1);
+  os::wake_all(rings);
+}
+
+Segment Segment::create(int ranks) {
+  if (ranks < 1 || ranks > kMaxRanks) {
+    throw std::invalid_argument("a machine can hold 1 to " + std::to_string(kMaxRanks) +
+                                " ranks, not " + std::to_string(ranks));
+  }
+  Segment segment;
+  segment.lay_out(ranks);
+  segment.fd_ = os::create_memory_file(segment.bytes_);
+  segment.map();
+  segment.commit(segment.base_, segment.channels_at_);
+  *reinterpret_cast<Header*>(segment.base_) = {Header::kMagic, ranks};
+  return segment;
+}
+
+Segment::Segment(int fd) {
+  Header header{};
+  if (!os::read_start(fd, &header, sizeof header) || header.magic != Header::kMagic) {
+    throw std::invalid_argument("descriptor " + std::to_string(fd) +
+                                " is not the shared memory of this version of Tercet");
+  }
+  fd_ = fd;
+  os::close_on_exec(fd);
+  lay_out(header.ranks);
+  map();
+}
+
+Segment::Segment(Segment&& other) noexcept
+    : fd_(std::exchange(other.fd_, -1)), base_(std::exchange(other.base_, nullptr)) {
+  lay_out(other.ranks_);
+}
+
+void Segment::close() {
+  if (base_) os::unmap(std::exchange(base_, nullptr), bytes_);
+  if (fd_ >= 0) os::close_file(std::exchange(fd_, -1));
+}
+
+void Segment::lay_out(int ranks) {
+  size_t page = os::page_size(), count = ranks, pairs = count * count;
+  size_t share = kStagingBytes / std::max<size_t>(count - 1, 1) / 4096 * 4096;
+  ranks_ = ranks;
+  ring_bytes_ = std::clamp(share, kSmallestRing, kLargestRing);
+  channels_at_ = round_up(sizeof(Header) + count * sizeof(RankBlock), page);
+  rings_at_ = round_up(channels_at_ + pairs * sizeof(Channel), page);
+  bytes_ = round_up(rings_at_ + pairs * ring_bytes_, page);
+}
+
+void Segment::map() {
+  base_ = os::map(fd_, 0, bytes_);
+  if (!base_) throw std::bad_alloc();
+}
+
+RankBlock& Segment::block(int rank) const {
+  return reinterpret_cast<RankBlock*>(base_ + sizeof(Header))[rank];
+}
+
+Channel& Segment::channel(int sender, int receiver) const {
+  return reinterpret_cast<Channel*>(base_ + channels_at_)[sender * ranks_ + receiver];
+}
+
+std::byte* Segment::ring(int sender, int receiver) const {
+  return base_ + rings_at_ + (sender * ranks_ + receiver) * ring_bytes_;
+}
+
+void Segment::commit(const void* address, size_t bytes) const {
+  os::commit(fd_, static_cast<const std::byte*>(address) - base_, bytes);
+}
+
+void Segment::report_exit(int rank, int return_code) const {
+  if (!base_ || rank < 0 || rank >= ranks_) {
+    throw std::invalid_argument("this segment has no rank " + std::to_string(rank));
+  }
+  Vitals& vitals = block(rank).vitals;
+  vitals.return_code = return_code;
+  vitals.reaped.store(1);
+  wake_everyone();
+}
+
+void Segment::wake_everyone() const {
+  for (int rank = 0; rank < ranks_; ++rank) {
+    Doorbell& doorbell = block(rank).doorbell;
+    if (doorbell.sleepers[Doorbell::kData] || doorbell.sleepers[Doorbell::kRoom]) doorbell.ring();
+  }
+}
+
+}  // namespace tercet

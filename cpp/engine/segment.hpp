@@ -1,0 +1,122 @@
+// The shared memory of one group of processes, and its layout.
+//
+// One anonymous file holds a header, a block for each rank, a channel and a staging ring for each
+// ordered pair of ranks, and far beyond those a heap for each rank. All of it starts as zeros, and
+// a page costs memory only once it is used.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/journal.hpp"
+
+namespace tercet {
+
+// Processors fetch cache lines in pairs, so words with different writers lie two lines apart.
+inline constexpr size_t kApart = 128;
+
+// Where a rank's threads sleep. Others ring it only if someone sleeps for what they just did.
+struct alignas(kApart) Doorbell {
+  enum Reason { kData, kRoom };
+  std::atomic<uint32_t> rings;
+  std::atomic<uint32_t> sleepers[2];  // By Reason.
+  void ring();
+};
+
+// Whether a rank lives, and which contexts it has given up.
+struct alignas(kApart) Vitals {
+  enum Phase : uint32_t { kStarting, kRunning, kFinished, kFailed };
+  static constexpr uint32_t kAbandonments = 64;
+  struct Abandonment {
+    std::atomic<uint64_t> context;
+    std::atomic<uint32_t> cause;  // A Fault::Kind.
+  };
+
+  std::atomic<Phase> phase;
+  std::atomic<uint32_t> reaped;  // Set by the launcher, after `return_code`.
+  int32_t return_code;
+  int32_t process_id;
+  std::atomic<uint32_t> abandonment_count;
+  Abandonment abandonments[kAbandonments];
+  char failure[256];  // Written before the phase becomes kFailed.
+};
+
+struct RankBlock {
+  Doorbell doorbell;
+  Vitals vitals;
+  Journal journal;
+};
+
+// A record's header: the one cache line that its receiver polls. The signature travels here.
+struct alignas(64) Slot {
+  static constexpr size_t kInlineBytes = 32;
+  enum Kind : uint32_t {
+    kData,        // The payload is the data.
+    kLoan,        // The payload is a list of Extents in the sender's heap.
+    kReady,       // The sender has entered the operation, and will take large messages for it.
+    kCopiedLoan,  // Never sent: a loan whose data the receiver has moved to private memory.
+  };
+  struct Extent {
+    uint64_t offset, bytes;
+  };
+
+  std::atomic<uint32_t> stamp;  // The record's number on its channel, from 1. Written last.
+  Kind kind : 8;
+  uint32_t bytes : 24;
+  uint64_t context;
+  uint64_t sequence;
+  uint64_t chain;
+  union {
+    std::byte payload[kInlineBytes];
+    uint64_t ring_offset;  // Where a longer payload lies.
+  };
+};
+static_assert(sizeof(Slot) == 64);
+
+struct Channel {
+  static constexpr uint64_t kSlots = 64;
+  alignas(kApart) std::atomic<uint64_t> released;  // Records that the receiver is done with.
+  alignas(kApart) Slot slots[kSlots];
+};
+
+class Segment {
+ public:
+  static constexpr int kMaxRanks = 4096;
+  static constexpr uint64_t kHeapSpan = uint64_t{1} << 40;
+
+  static Segment create(int ranks);
+  // Takes ownership of the descriptor of an existing segment.
+  explicit Segment(int fd);
+  Segment(Segment&& other) noexcept;
+  ~Segment() { close(); }
+  void close();
+
+  int fd() const { return fd_; }
+  int ranks() const { return ranks_; }
+  size_t ring_bytes() const { return ring_bytes_; }
+
+  RankBlock& block(int rank) const;
+  Channel& channel(int sender, int receiver) const;
+  std::byte* ring(int sender, int receiver) const;
+  uint64_t heap_offset(int rank) const { return kHeapSpan * (rank + 1); }
+  // Backs a part of the mapping with memory.
+  void commit(const void* address, size_t bytes) const;
+
+  // For the launcher: tells the other ranks how one has ended.
+  void report_exit(int rank, int return_code) const;
+  void wake_everyone() const;
+
+ private:
+  Segment() = default;
+  void lay_out(int ranks);
+  void map();
+
+  int fd_ = -1;
+  int ranks_ = 0;
+  size_t ring_bytes_ = 0;
+  size_t channels_at_ = 0, rings_at_ = 0, bytes_ = 0;
+  std::byte* base_ = nullptr;
+};
+
+}  // namespace tercet

@@ -1,0 +1,188 @@
+#include "engine/system.hpp"
+
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <ctime>
+#include <fstream>
+#include <new>
+#include <optional>
+#include <string>
+#include <system_error>
+
+namespace tercet::os {
+namespace {
+
+// Linux's values, which older C libraries do not define. Older kernels just refuse the advice.
+constexpr int kPopulateWrite = 23;
+constexpr int kCollapse = 25;
+constexpr size_t kHugePage = 2 << 20;
+
+int forks = 0;
+[[maybe_unused]] const int fork_hook = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+
+[[noreturn]] void fail(const char* what) {
+  if (errno == ENOMEM || errno == ENOSPC) throw std::bad_alloc();
+  throw std::system_error(errno, std::generic_category(), what);
+}
+
+flock byte_lock(int index) {
+  flock lock{};
+  lock.l_type = F_WRLCK;
+  lock.l_whence = SEEK_SET;
+  lock.l_start = index;
+  lock.l_len = 1;
+  return lock;
+}
+
+// The number that follows the word `key` in a file, or with no key the number that starts it.
+std::optional<size_t> read_number(const std::string& path, const std::string& key = "") {
+  std::ifstream file(path);
+  std::string word;
+  while (word != key && file >> word) {
+  }
+  size_t number;
+  return file >> number ? std::optional(number) : std::nullopt;
+}
+
+size_t cgroup_room(const std::string& folder, const char* limit_file, const char* usage_file) {
+  auto limit = read_number(folder + limit_file);
+  auto usage = read_number(folder + usage_file);
+  if (!limit || !usage) return SIZE_MAX;
+  size_t reclaimable = read_number(folder + "/memory.stat", "inactive_file").value_or(0) +
+                       read_number(folder + "/memory.stat", "active_file").value_or(0);
+  size_t used = *usage - std::min(*usage, reclaimable);
+  return *limit - std::min(*limit, used);
+}
+
+}  // namespace
+
+int create_memory_file(size_t bytes) {
+  int fd = memfd_create("tercet", MFD_CLOEXEC);
+  if (fd < 0) fail("cannot create shared memory");
+  if (ftruncate(fd, static_cast<off_t>(bytes)) != 0) {
+    close(fd);
+    fail("cannot size shared memory");
+  }
+  return fd;
+}
+
+void close_file(int fd) { close(fd); }
+
+void close_on_exec(int fd) { fcntl(fd, F_SETFD, FD_CLOEXEC); }
+
+bool read_start(int fd, void* target, size_t bytes) {
+  return pread(fd, target, bytes, 0) == static_cast<ssize_t>(bytes);
+}
+
+std::byte* map(int fd, uint64_t offset, size_t bytes) {
+  // A huge page needs its address and its offset to agree, so reserve enough to choose the address.
+  size_t padded = bytes + 2 * kHugePage;
+  void* room = mmap(nullptr, padded, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (room == MAP_FAILED) return nullptr;
+  auto* first = static_cast<std::byte*>(room);
+  std::byte* start = first + (kHugePage - reinterpret_cast<uintptr_t>(room) % kHugePage);
+  if (mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, fd,
+           static_cast<off_t>(offset)) == MAP_FAILED) {
+    munmap(room, padded);
+    if (errno == ENOMEM) return nullptr;
+    fail("cannot map shared memory");
+  }
+  munmap(first, start - first);
+  munmap(start + bytes, first + padded - (start + bytes));
+  madvise(start, bytes, MADV_DONTDUMP);  // A core dump would fill in every hole.
+  return start;
+}
+
+void unmap(std::byte* address, size_t bytes) { munmap(address, bytes); }
+
+size_t page_size() { return sysconf(_SC_PAGESIZE); }
+
+void commit(int fd, uint64_t offset, size_t bytes) {
+  // In pieces, because a signal undoes the whole of an interrupted call.
+  for (size_t done = 0; done < bytes;) {
+    size_t piece = std::min(bytes - done, kHugePage);
+    if (fallocate(fd, 0, static_cast<off_t>(offset + done), static_cast<off_t>(piece)) == 0) {
+      done += piece;
+    } else if (errno != EINTR) {
+      fail("cannot reserve shared memory");
+    }
+  }
+}
+
+void discard(int fd, uint64_t offset, size_t bytes) {
+  fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+            static_cast<off_t>(bytes));
+}
+
+void prepare(std::byte* address, size_t bytes) {
+  if (bytes >= kHugePage) madvise(address, bytes, kCollapse);
+  madvise(address, bytes, kPopulateWrite);
+}
+
+size_t total_memory() { return sysconf(_SC_PHYS_PAGES) * page_size(); }
+
+size_t available_memory() {
+  size_t room = total_memory();
+  if (auto kib = read_number("/proc/meminfo", "MemAvailable:")) {
+    room = (*kib + read_number("/proc/meminfo", "SwapFree:").value_or(0)) << 10;
+  }
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    bool unified = line.starts_with("0::");
+    if (!unified && line.find(":memory:") == std::string::npos) continue;
+    // Every ancestor's limit applies too.
+    for (std::string path = line.substr(line.find('/'));; path.resize(path.rfind('/'))) {
+      room = std::min(
+          room, unified ? cgroup_room("/sys/fs/cgroup" + path, "/memory.max", "/memory.current")
+                        : cgroup_room("/sys/fs/cgroup/memory" + path, "/memory.limit_in_bytes",
+                                      "/memory.usage_in_bytes"));
+      if (path.empty()) break;
+    }
+  }
+  return room;
+}
+
+bool claim_sign_of_life(int fd, int index) {
+  flock lock = byte_lock(index);
+  if (fcntl(fd, F_SETLK, &lock) == 0) return true;
+  if (errno == EAGAIN || errno == EACCES) return false;
+  fail("cannot lock shared memory");
+}
+
+bool shows_sign_of_life(int fd, int index) {
+  flock lock = byte_lock(index);
+  return fcntl(fd, F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+}
+
+void sleep_on(std::atomic<uint32_t>& word, uint32_t expected, double seconds) {
+  auto whole = static_cast<time_t>(seconds);
+  timespec timeout{whole, static_cast<long>((seconds - static_cast<double>(whole)) * 1e9)};
+  syscall(SYS_futex, &word, FUTEX_WAIT, expected, &timeout, nullptr, 0);
+}
+
+void wake_all(std::atomic<uint32_t>& word) {
+  syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+}
+
+void yield() { sched_yield(); }
+
+double now() {
+  timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
+}
+
+int process_id() { return getpid(); }
+
+int fork_depth() { return forks; }
+
+}  // namespace tercet::os

@@ -1,0 +1,57 @@
+// Everything that the engine asks of the operating system. Only system.cpp is specific to Linux.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace tercet::os {
+
+// Failures throw std::bad_alloc where memory ran out, and std::system_error otherwise.
+
+// A file that lives in memory, has no name, and vanishes with its last user.
+int create_memory_file(size_t bytes);
+void close_file(int fd);
+void close_on_exec(int fd);
+bool read_start(int fd, void* target, size_t bytes);
+
+// Returns null if the address space has no room.
+std::byte* map(int fd, uint64_t offset, size_t bytes);
+void unmap(std::byte* address, size_t bytes);
+size_t page_size();
+
+// Backs a range with memory now, so that a shortage is an error here and not a SIGBUS later.
+void commit(int fd, uint64_t offset, size_t bytes);
+void discard(int fd, uint64_t offset, size_t bytes);
+// Hints that a committed and mapped range will be used soon, and as a whole.
+void prepare(std::byte* address, size_t bytes);
+
+size_t total_memory();
+// What could still be allocated, within the machine's memory and this process's cgroup.
+size_t available_memory();
+
+// A sign of life is a POSIX lock on byte `index` of the file. The kernel drops it the moment its
+// process dies, a forked child does not inherit it, and it needs no process id.
+bool claim_sign_of_life(int fd, int index);
+bool shows_sign_of_life(int fd, int index);
+
+// Sleeps while `word` holds `expected`, until a wake, a signal or the timeout.
+void sleep_on(std::atomic<uint32_t>& word, uint32_t expected, double seconds);
+void wake_all(std::atomic<uint32_t>& word);
+void yield();
+
+// Seconds on the clock of Python's time.monotonic().
+double now();
+int process_id();
+// How many forks lie between the process that loaded this library and the current one.
+int fork_depth();
+
+inline void spin_pause() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace tercet::os

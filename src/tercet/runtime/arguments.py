@@ -1,0 +1,71 @@
+"""Checks of the arguments that are not data."""
+
+import math
+import operator
+import time
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from tercet.runtime.operands import brief
+
+
+def integer(value: Any, name: str) -> int:
+    try:
+        if not isinstance(value, bool):
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise TypeError(f"{name} must be an integer, not {brief(value)}")
+
+
+def check_root(root: object, size: int) -> int:
+    rank = integer(root, "root")
+    if not 0 <= rank < size:
+        raise ValueError(f"root={rank} is not a rank; this communicator has 0 to {size - 1}")
+    return rank
+
+
+def _non_negative(value: object, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {brief(value)}")
+    if not float(value) >= 0:
+        raise ValueError(f"{name} must be zero or more, not {value}")
+    return float(value)
+
+
+def deadline_after(timeout: object) -> float:
+    """When a call that starts now must end, on the clock of time.monotonic()."""
+    return math.inf if timeout is None else time.monotonic() + _non_negative(timeout, "timeout")
+
+
+def check_weight(weight: object, op: object) -> float | None:
+    if weight is None:
+        return None
+    if op != "mean":
+        raise ValueError(f"weight={brief(weight)} goes only with op='mean', not op={brief(op)}")
+    if isinstance(weight, np.ndarray) and weight.ndim == 0:
+        weight = weight.item()
+    if math.isinf(number := _non_negative(weight, "weight")):
+        raise ValueError(f"weight must be finite, not {weight}")
+    return number
+
+
+def check_counts(counts: Any, size: int, rows: int | None) -> tuple[int, ...]:
+    """How many rows go to each rank. They must add up to `rows`, where that is known."""
+    try:
+        if isinstance(counts, str | bytes | dict | set):
+            raise TypeError
+        values = list(counts)
+    except TypeError:
+        raise TypeError(f"counts must be a sequence of integers, not {brief(counts)}") from None
+    checked = tuple(integer(value, "each of counts") for value in values)
+    shown = brief(list(checked))
+    if len(checked) != size:
+        raise ValueError(f"counts={shown} has {len(checked)} entries, but there are {size} ranks")
+    if min(checked) < 0:
+        raise ValueError(f"counts={shown} has a negative entry, {min(checked)}")
+    if rows is not None and sum(checked) != rows:
+        raise ValueError(f"counts={shown} adds up to {sum(checked)}, but x has {rows} rows")
+    return checked

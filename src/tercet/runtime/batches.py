@@ -1,0 +1,174 @@
+"""Dicts of arrays: matched by key, and sent as one vector for each dtype."""
+
+from collections.abc import Callable, Mapping, MutableMapping
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from tercet.runtime import collectives, headers, spreading
+from tercet.runtime.group import Group, Options
+from tercet.runtime.operands import NUMBER, Array, Form, Operand, brief, read
+from tercet.runtime.plans import Call
+from tercet.runtime.reductions import LOCATING, check_op
+from tercet.runtime.results import LateResult, Result, same_elements, writable
+
+
+def reduce(group: Group, options: Options, x: Mapping[Any, Any], out: Any) -> Any:
+    """Reduce or allreduce."""
+    operands = read_all(x)
+    for operand in operands.values() or [read(0)]:
+        check_op(options.op, operand)
+    forms = {key: operand.form for key, operand in operands.items()}
+    if not collectives.has_result(group, options):
+        _run(group, options, forms, operands, {})
+        return None
+    located = options.op in LOCATING
+    results = _results(forms, out, lambda key, form, to: Result(form, to, located=located))
+    _run(group, options, forms, operands, results)
+    return _finish(results, out)
+
+
+def broadcast(group: Group, options: Options, x: Mapping[Any, Any], out: Any) -> Any:
+    """Broadcast, on a rank that passes a dict."""
+    operands = read_all(x)
+    forms = {key: operand.form for key, operand in operands.items()}
+    is_root = group.rank == options.root
+    if out is not None:
+        results = _results(forms, out, lambda key, form, to: Result(form, to))
+    elif is_root:
+        results = {}
+    else:
+        results = {
+            key: spreading.broadcast_target(operand, None, f"x[{key!r}]")
+            for key, operand in operands.items()
+        }
+    headers.announce(group, options, _describe(options, forms), forms)
+    _run(group, options, forms, operands if is_root else {}, results)
+    return _finish(results, x if out is None else out)
+
+
+def broadcast_blind(group: Group, options: Options, out: Any) -> Any:
+    """Broadcast, on a rank that passes None and so takes whatever the root has."""
+    if group.rank == options.root:
+        raise TypeError(f"x is None on rank {group.rank}, the root of this broadcast")
+    if isinstance(out, Mapping):
+        return broadcast(group, options, out, None)
+    if out is not None:
+        writable(out, "out")
+    forms = headers.announce(group, options, options.describe(None), None)
+    if isinstance(forms, Form):
+        return spreading.receive(group, options, forms, out)
+    results: dict[Any, Result] = {key: LateResult(form, None) for key, form in forms.items()}
+    _run(group, options, forms, {}, results)
+    if out is not None:
+        raise TypeError(f"the root sent a dict, but out is {type(out).__name__}")
+    return _finish(results, None)
+
+
+def read_all(x: Mapping[Any, Any]) -> dict[Any, Operand]:
+    for key in x:
+        if " at 0x" in repr(key) and not isinstance(key, str | bytes):
+            raise TypeError(f"the key {brief(key)} cannot be matched across ranks; use a string")
+    return {key: read(value, f"x[{key!r}]") for key, value in x.items()}
+
+
+def calls(options: Options, forms: dict[Any, Form]) -> list[tuple[Call, list[Any]]]:
+    """One operation for each dtype, with the keys that it carries in order."""
+    by_dtype: dict[np.dtype[Any], list[Any]] = {}
+    for key in sorted(forms, key=repr):
+        by_dtype.setdefault(forms[key].dtype, []).append(key)
+    description = _describe(options, forms)
+    # An empty dict still makes one operation, which checks that the others' are empty too.
+    return [
+        (options.call(description, dtype, sum(prod(forms[key].shape) for key in keys)), keys)
+        for dtype, keys in by_dtype.items() or [(NUMBER, [])]
+    ]
+
+
+def _describe(options: Options, forms: dict[Any, Form]) -> str:
+    entries = ", ".join(f"{key!r}: {forms[key]}" for key in sorted(forms, key=repr))
+    return options.describe(f"{{{entries}}}")
+
+
+def _results(
+    forms: dict[Any, Form], out: Any, make: Callable[[Any, Form, Any], Result]
+) -> dict[Any, Result]:
+    if out is None:
+        return {key: make(key, form, None) for key, form in forms.items()}
+    if not isinstance(out, MutableMapping):
+        raise TypeError(f"x is a dict, so out must be one too, not {type(out).__name__}")
+    if odd := forms.keys() ^ out.keys():
+        raise ValueError(f"x and out must have the same keys, but differ in {brief(list(odd))}")
+    results = {}
+    for key, form in forms.items():
+        # A number cannot be filled, so its entry is replaced.
+        is_value = isinstance(out[key], int | float | complex | np.generic) and not form.shape
+        try:
+            results[key] = make(key, form, None if is_value else out[key])
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"for the key {key!r}, {error}") from None
+    return results
+
+
+def _finish(results: dict[Any, Result], out: Any) -> Any:
+    values = {key: result.finish() for key, result in results.items()}
+    if out is None:
+        return values
+    for key, value in values.items():
+        if out[key] is not value:
+            out[key] = value
+    return out
+
+
+def _run(
+    group: Group,
+    options: Options,
+    forms: dict[Any, Form],
+    operands: dict[Any, Operand],
+    results: dict[Any, Result],
+) -> None:
+    inputs = {key: operand.array for key, operand in operands.items()}
+    in_place = _untangle(inputs, results)
+    operations = calls(options, forms)
+    divisor = group.divisor(options, operations[0][0].description)
+    for call, keys in operations:
+        outputs = [results[key].arrays for key in keys] if results else []
+        group.run(
+            call._replace(keeps=bool(results)),
+            options,
+            [inputs[key] for key in keys] if inputs else [],
+            [arrays[0] for arrays in outputs],
+            ranks=[array for arrays in outputs for array in arrays[1:]],
+            in_place=in_place,
+            divisor=divisor,
+        )
+
+
+def _untangle(inputs: dict[Any, Array], results: dict[Any, Result]) -> bool:
+    """Makes sure that a result shares memory with nothing but exactly its own input.
+
+    One array may stand under two keys, as tied weights do. Returns whether any works in place.
+    """
+    twins = {
+        key
+        for key, result in results.items()
+        if key in inputs and same_elements(inputs[key], result.arrays[0])
+    }
+    spans: list[tuple[int, int, list[Any]]] = [
+        (*byte_bounds(array), [])
+        for key, array in inputs.items()
+        if key not in twins and array.size
+    ]
+    for key, result in results.items():
+        spans += [(*byte_bounds(array), [key]) for array in result.arrays if array.size]
+    spans.sort(key=lambda span: span[:2])
+    tangled, reach = set(), 0
+    for index, (start, end, written) in enumerate(spans):
+        if start < reach or (index + 1 < len(spans) and spans[index + 1][0] < end):
+            tangled.update(written)
+        reach = max(reach, end)
+    for key in tangled:
+        results[key].detour()
+    return bool(twins - tangled)

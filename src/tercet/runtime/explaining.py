@@ -1,0 +1,32 @@
+"""Says what a call would run, without making it."""
+
+from collections.abc import Mapping
+
+from tercet.runtime import batches, collectives
+from tercet.runtime.group import REDUCING, Group
+from tercet.runtime.operands import read
+from tercet.runtime.reductions import check_op
+from tercet.runtime.selection import Explanation
+from tercet.schedules.collectives import Collective, parse_collective
+
+_TAKES_DICTS = (Collective.ALLREDUCE, Collective.REDUCE, Collective.BROADCAST)
+
+
+def explain(group: Group, name: str, x: object, op: str, algorithm: object) -> Explanation:
+    """For a dict, which runs one operation for each dtype, this explains the largest."""
+    collective = parse_collective(name)
+    reduces = collective in REDUCING
+    options = group.options(collective, op=op if reduces else None, algorithm=algorithm)
+    if collective == Collective.BARRIER:
+        call = collectives.barrier_call(options)
+    elif isinstance(x, Mapping) and collective in _TAKES_DICTS:
+        operands = batches.read_all(x)
+        for operand in operands.values() if reduces else []:
+            check_op(op, operand)
+        calls = batches.calls(options, {key: each.form for key, each in operands.items()})
+        call = max((call for call, _ in calls), key=lambda call: call.size_bytes(group.size))
+    else:
+        call, _ = collectives.outline(group, options, read(x))
+    schedule, reason = call.choose(group.size)
+    size = call.size_bytes(group.size)
+    return Explanation(str(collective), schedule.name, group.size, size, schedule.steps, reason)

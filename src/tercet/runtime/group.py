@@ -1,0 +1,134 @@
+"""One rank's view of a communicator's members, and the running of single operations on them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tercet import _core
+from tercet.runtime import diagnosis
+from tercet.runtime.arguments import check_root, check_weight, deadline_after
+from tercet.runtime.operands import Array
+from tercet.runtime.plans import Call, plan
+from tercet.runtime.selection import Algorithm, check_algorithm
+from tercet.schedules.collectives import Collective
+from tercet.schedules.model import Schedule
+
+ROOTED = (Collective.BROADCAST, Collective.REDUCE, Collective.GATHER, Collective.SCATTER)
+REDUCING = (
+    Collective.ALLREDUCE,
+    Collective.REDUCE,
+    Collective.REDUCE_SCATTER,
+    Collective.SCAN,
+    Collective.EXSCAN,
+)
+
+
+class Options(NamedTuple):
+    """A call's arguments besides its data. All are checked but `op`, which depends on the data."""
+
+    collective: Collective
+    name: str  # Of the method.
+    op: str | None
+    root: int
+    algorithm: Algorithm
+    weight: float | None
+    deadline: float
+
+    def describe(self, data: object = "") -> str:
+        """The call as error messages show it, which is also what the ranks must agree on."""
+        algorithm = self.algorithm
+        if isinstance(algorithm, Schedule):
+            algorithm = f"{algorithm.name}#{algorithm.digest[:8]}"
+        words = [
+            str(data),
+            f"op={self.op}" if self.collective in REDUCING else "",
+            f"root={self.root}" if self.collective in ROOTED else "",
+            "" if self.weight is None else "weight=given",
+            "" if algorithm == "auto" else f"algorithm={algorithm}",
+        ]
+        return f"{self.name}({', '.join(filter(None, words))})"
+
+    def call(self, description: str, dtype: np.dtype, lengths: int | tuple[int, ...]) -> Call:
+        weighted = self.weight is not None
+        return Call(
+            self.collective,
+            description,
+            dtype,
+            lengths,
+            self.op,
+            weighted,
+            self.root,
+            self.algorithm,
+        )
+
+
+class Group:
+    def __init__(self, engine: _core.Engine, context_id: int, members: Sequence[int]) -> None:
+        self.engine = engine
+        self.context = _core.Context(engine, context_id, members, diagnosis.explain)
+        self.rank = members.index(engine.rank)
+        self.size = len(members)
+        self._ring_bytes = engine.ring_bytes
+
+    def options(
+        self,
+        collective: Collective,
+        suffix: str = "",
+        *,
+        op: str | None = None,
+        root: object = 0,
+        algorithm: object = "auto",
+        weight: object = None,
+        timeout: object = None,
+    ) -> Options:
+        return Options(
+            collective,
+            collective.replace("-", "_") + suffix,
+            op,
+            check_root(root, self.size),
+            check_algorithm(collective, self.size, algorithm),
+            check_weight(weight, op),
+            deadline_after(timeout),
+        )
+
+    def plan(self, call: Call, in_place: bool = False) -> _core.Plan:
+        return plan(call, self.rank, self.size, self._ring_bytes, in_place)
+
+    def run(
+        self,
+        call: Call,
+        options: Options,
+        inputs: list[Array],
+        outputs: list[Array],
+        *,
+        ranks: list[Array] | None = None,
+        in_place: bool = False,
+        divisor: float = 1,
+    ) -> None:
+        """Runs one operation on the inputs end to end, into the outputs end to end."""
+        weight = 1 if options.weight is None else options.weight
+        native = self.plan(call, in_place)
+        self.context.run(
+            native, inputs, outputs, ranks or [], weight, divisor, self.rank, options.deadline
+        )
+
+    def exchange(self, own: Array, options: Options, description: str, signature: str) -> Array:
+        """A header that every rank adds to: row r of the result is what rank r passed."""
+        call = Call(Collective.ALLGATHER, description, own.dtype, own.size, signature=signature)
+        rows = np.empty((self.size, *own.shape), own.dtype)
+        self.run(call, options, [own], [rows])
+        return rows
+
+    def divisor(self, options: Options, description: str) -> float:
+        """What a mean divides this rank's sum by. With weights, finding it is a collective."""
+        counted = {Collective.SCAN: self.rank + 1, Collective.EXSCAN: self.rank}
+        ranks = counted.get(options.collective, self.size)
+        if options.weight is None:
+            return ranks
+        own = np.array(options.weight)
+        weights = self.exchange(own, options, description, f"weights of {description}").tolist()
+        if not any(weights):
+            raise ZeroDivisionError(f"{description}: the weight of every rank is zero")
+        return math.fsum(weights[:ranks])

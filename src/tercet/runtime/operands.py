@@ -1,0 +1,203 @@
+"""What users pass and get back: arrays, tensors, buffers and numbers, all seen as NumPy arrays."""
+
+import array as pyarray
+import sys
+from enum import IntEnum
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tercet import _core
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+# A Python number as it travels: cpp/kernels/number.hpp defines the bytes.
+NUMBER: np.dtype[Any] = np.dtype([("tercet_number", "V32")])
+# NumPy scalars that hold just what a Python number does, and so can meet one on another rank.
+_WIDE_SCALARS = (np.bool_, np.int64, np.float64, np.complex128)
+
+
+class Kind(IntEnum):
+    """The sort of object that an operand was, and that its result becomes."""
+
+    ARRAY = 0
+    NUMBER = 1
+    SCALAR = 2
+    TENSOR = 3
+    BYTES = 4
+    BYTEARRAY = 5
+    MEMORYVIEW = 6
+    PYTHON_ARRAY = 7
+
+
+class Form(NamedTuple):
+    """All of an operand but its values."""
+
+    kind: Kind
+    dtype: np.dtype[Any]
+    shape: Shape
+
+    def __str__(self) -> str:
+        if self.dtype == NUMBER:
+            return "number"
+        return f"{type_name(self.dtype)}[{', '.join(map(str, self.shape))}]"
+
+
+class Operand(NamedTuple):
+    source: Any
+    array: Array  # Shares the source's memory wherever it has any.
+    kind: Kind
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return native(self.array.dtype)
+
+    @property
+    def form(self) -> Form:
+        return Form(self.kind, self.dtype, self.array.shape)
+
+    @property
+    def is_number(self) -> bool:
+        return self.array.dtype.names == NUMBER.names
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Byte order is layout, which the engine undoes. A record's bytes travel as they are."""
+    return dtype if dtype.isnative or dtype.names else dtype.newbyteorder("=")
+
+
+@lru_cache(maxsize=256)
+def type_name(dtype: np.dtype[Any]) -> str:
+    return str(dtype)
+
+
+def brief(value: object) -> str:
+    """A value for an error message."""
+    text = " ".join(repr(value).split())
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def read(x: object, name: str = "x") -> Operand:
+    """An input. Raises TypeError for anything that is not data of a fixed size."""
+    if type(x) is np.ndarray:
+        operand = Operand(x, x, Kind.ARRAY)
+    elif isinstance(x, _WIDE_SCALARS):
+        operand = _number(x.item(), Kind.SCALAR)
+    elif isinstance(x, np.generic):
+        operand = Operand(x, np.asarray(x), Kind.SCALAR)
+    elif isinstance(x, int | float | complex):
+        plain = next(kind for kind in (bool, int, float, complex) if isinstance(x, kind))
+        operand = _number(plain(x), Kind.NUMBER)
+    elif viewed := _view(x, name):
+        operand = viewed
+    elif isinstance(x, list | tuple | range) or hasattr(x, "__array__"):
+        operand = Operand(x, np.asarray(x), Kind.ARRAY)
+    else:
+        raise TypeError(
+            f"{name} must be an array, a tensor, a buffer or a number, "
+            f"not {type(x).__name__} {brief(x)}"
+        )
+    if operand.array.dtype.hasobject:
+        raise TypeError(
+            f"{name} has dtype {operand.array.dtype}, whose elements point into this process's "
+            f"memory and cannot be sent: {brief(x)}"
+        )
+    return operand
+
+
+def view(x: object, name: str) -> Array:
+    """The memory of an object that a call will write to."""
+    viewed = None if isinstance(x, np.generic) else _view(x, name)
+    if viewed is None:
+        raise TypeError(
+            f"{name} must be an array, a tensor or a buffer that can be written to, "
+            f"not {type(x).__name__} {brief(x)}"
+        )
+    if viewed.kind == Kind.TENSOR and (viewed.source.is_conj() or viewed.source.is_neg()):
+        raise ValueError(f"{name} is a lazily conjugated or negated tensor, and cannot be written")
+    return viewed.array
+
+
+def wrap(result: Array, kind: Kind) -> Any:
+    """A new result as an object of the input's kind, or as an array if that cannot hold it."""
+    match kind:
+        case Kind.SCALAR if result.ndim == 0:
+            return result[()]
+        case Kind.TENSOR:
+            return _tensor(result)
+        case Kind.MEMORYVIEW:
+            return result.data
+        case Kind.BYTES if result.ndim == 1 and result.dtype == np.uint8:
+            return result.tobytes()
+        case Kind.BYTEARRAY if result.ndim == 1 and result.dtype == np.uint8:
+            return bytearray(result.data)
+        case Kind.PYTHON_ARRAY if result.ndim == 1 and result.dtype.char in pyarray.typecodes:
+            return pyarray.array(result.dtype.char, result.tobytes())
+    return result
+
+
+def unpack(result: Array, kind: Kind, located: bool) -> Any:
+    """What an array of NUMBER stands for: a number, (number, rank), or an array of numbers."""
+    values = [_core.unpack_number(each.tobytes(), located) for each in result.reshape(-1)]
+    if result.ndim:
+        return np.array(values)
+    if kind != Kind.SCALAR:
+        return values[0]
+    return tuple(np.array(each)[()] for each in values[0]) if located else np.array(values[0])[()]
+
+
+def _number(value: complex, kind: Kind) -> Operand:
+    return Operand(value, np.ndarray((), NUMBER, _core.pack_number(value)), kind)
+
+
+def _view(x: Any, name: str) -> Operand | None:
+    if isinstance(x, np.ndarray):
+        masked = sys.modules.get("numpy.ma")
+        if masked and isinstance(x, masked.MaskedArray):
+            raise TypeError(f"{name} is a masked array, whose mask would be lost; use .filled()")
+        return Operand(x, np.asarray(x), Kind.ARRAY)
+    torch = sys.modules.get("torch")
+    if torch and isinstance(x, torch.Tensor):
+        return Operand(x, _tensor_memory(x, name), Kind.TENSOR)
+    try:
+        memory = memoryview(x)
+    except TypeError:
+        if not hasattr(x, "__dlpack__"):
+            return None
+        try:
+            return Operand(x, np.from_dlpack(x), Kind.ARRAY)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(f"{name} cannot be read through DLPack on the CPU: {error}") from None
+    return Operand(x, np.asarray(memory), _BUFFER_KINDS.get(type(x), Kind.ARRAY))
+
+
+_BUFFER_KINDS: dict[type, Kind] = {
+    bytes: Kind.BYTES,
+    bytearray: Kind.BYTEARRAY,
+    memoryview: Kind.MEMORYVIEW,
+    pyarray.array: Kind.PYTHON_ARRAY,
+}
+
+
+def _tensor_memory(tensor: Any, name: str) -> Array:
+    torch = sys.modules["torch"]
+    if tensor.device.type != "cpu":
+        raise TypeError(f"{name} is on {tensor.device}; Tercet takes CPU tensors (for GPUs, NCCL)")
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    is_bfloat16 = tensor.dtype == torch.bfloat16
+    try:
+        array: Array = (tensor.view(torch.int16) if is_bfloat16 else tensor).numpy()
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(f"{name} is a tensor that NumPy cannot view: {error}") from None
+    return array.view(import_module("ml_dtypes").bfloat16) if is_bfloat16 else array
+
+
+def _tensor(array: Array) -> Any:
+    torch = import_module("torch")
+    if type_name(array.dtype) == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

@@ -1,0 +1,73 @@
+"""The built-in operations, the types that each suits, and their kernels."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tercet import _core
+from tercet.runtime.operands import NUMBER, Operand, type_name
+from tercet.schedules.collectives import suggest
+
+# The kinds of dtype that each operation suits: bool, signed, unsigned, float, complex.
+_SUITS = {
+    "sum": "iufc",
+    "prod": "biufc",
+    "min": "biuf",
+    "max": "biuf",
+    "mean": "fc",
+    "land": "biufc",
+    "lor": "biufc",
+    "lxor": "biufc",
+    "band": "biu",
+    "bor": "biu",
+    "bxor": "biu",
+    "minloc": "biuf",
+    "maxloc": "biuf",
+}
+_REMEDIES = {
+    "sum": " To count, convert to an integer type first; for any-of use op='lor'.",
+    "mean": " Convert to a floating-point type first.",
+}
+LOCATING = ("minloc", "maxloc")
+
+
+def check_op(op: object, x: Operand) -> str:
+    """Returns `op`, if it names an operation that suits `x`."""
+    if not isinstance(op, str):
+        raise TypeError(f"op must be the name of an operation, such as 'sum', not {op!r}")
+    if op not in _SUITS:
+        raise ValueError(f"unknown op {op!r}. {suggest(op, _SUITS)}")
+    dtype = np.result_type(x.source) if x.is_number else x.dtype
+    if _kind(dtype) not in "biufc":
+        raise TypeError(f"op={op!r} needs numbers, not {type_name(dtype)}")
+    promotes = x.is_number and op in ("sum", "mean")
+    if _kind(dtype) not in _SUITS[op] and not promotes:
+        raise TypeError(f"op={op!r} does not suit {type_name(dtype)}.{_REMEDIES.get(op, '')}")
+    return op
+
+
+def is_exact(op: str | None, dtype: np.dtype[Any]) -> bool:
+    """Whether the order of combining changes no bit of the result."""
+    return op not in ("sum", "prod", "mean") or _kind(dtype) in "biu"
+
+
+@lru_cache(maxsize=256)
+def kernels(op: str | None, dtype: np.dtype[Any], weighted: bool, ranks: int) -> _core.Reduction:
+    """The kernels of an operation. With none, the call moves plain bytes."""
+    if op is None:
+        return _core.Reduction()
+    # Two ranks have one addition to make, so half-width floats need not travel widened.
+    return _core.Reduction.find(_kernel_type(dtype), op, weighted, single_fold=ranks <= 2)
+
+
+def _kind(dtype: np.dtype[Any]) -> str:
+    if dtype.isbuiltin == 2:  # Defined by another package: we know just one such type.
+        return "f" if dtype.name == "bfloat16" else "V"
+    return dtype.kind
+
+
+def _kernel_type(dtype: np.dtype[Any]) -> str:
+    if dtype == NUMBER:
+        return "number"
+    return {"g": "longdouble", "G": "clongdouble"}.get(dtype.char, dtype.name)

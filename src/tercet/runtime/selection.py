@@ -1,0 +1,111 @@
+"""Which schedule a call runs. It depends only on what all ranks sign, so they all agree."""
+
+import json
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from tercet.algorithms import registry
+from tercet.runtime.operands import brief
+from tercet.schedules.collectives import Collective
+from tercet.schedules.model import Schedule
+
+Algorithm = str | Schedule
+
+# A family's latency variant sends the whole vector in every step, which pays only up to here.
+_LATENCY_BYTES = 8 << 10
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What a call would run, and why."""
+
+    collective: str
+    algorithm: str
+    ranks: int
+    size_bytes: int
+    steps: int
+    reason: str
+
+    def __str__(self) -> str:
+        steps = f"{self.steps} step{'' if self.steps == 1 else 's'}"
+        return (
+            f"{self.collective} of {self.size_bytes} B on {self.ranks} ranks runs "
+            f"{self.algorithm} ({steps}): {self.reason}"
+        )
+
+
+class Choice(NamedTuple):
+    schedule: Schedule
+    reason: str
+
+
+class _Rule(NamedTuple):
+    """A row of the table for "auto". The first row that fits a call wins."""
+
+    algorithm: str
+    max_ranks: int | None = None
+    max_bytes: int | None = None
+
+    def fits(self, ranks: int, size_bytes: int) -> bool:
+        return (self.max_ranks is None or ranks <= self.max_ranks) and (
+            self.max_bytes is None or size_bytes <= self.max_bytes
+        )
+
+    def __str__(self) -> str:
+        ranks = [] if self.max_ranks is None else [f"up to {self.max_ranks} ranks"]
+        size = [] if self.max_bytes is None else [f"up to {self.max_bytes} B"]
+        return " and ".join(ranks + size) or "all that no earlier row covers"
+
+
+def check_algorithm(collective: Collective, ranks: int, algorithm: object) -> Algorithm:
+    """Returns `algorithm`, if it can run this collective on this many ranks."""
+    if isinstance(algorithm, Schedule):
+        if (algorithm.collective, algorithm.ranks) != (collective, ranks):
+            raise ValueError(
+                f"the schedule {algorithm.name!r} is for {algorithm.collective} on "
+                f"{algorithm.ranks} ranks, but this is {collective} on {ranks}"
+            )
+        _has_identical_bits(algorithm)  # Proves it, or raises.
+    elif not isinstance(algorithm, str):
+        raise TypeError(f"algorithm must be 'auto', a name or a Schedule, not {brief(algorithm)}")
+    elif algorithm != "auto":
+        for name in registry.variants(collective, algorithm):
+            registry.build(collective, name, (ranks,))
+    return algorithm
+
+
+def choose(
+    collective: Collective, ranks: int, size_bytes: int, algorithm: Algorithm, exact: bool
+) -> Choice:
+    """The schedule for a call. It is `exact` if the order of combining changes no bit."""
+    if isinstance(algorithm, Schedule):
+        return Choice(algorithm, "the call passes this schedule")
+    if algorithm == "auto":
+        rule = next(rule for rule in _auto_table()[collective] if rule.fits(ranks, size_bytes))
+        schedule = registry.build(collective, rule.algorithm, (ranks,))
+        return Choice(schedule, f"the built-in table picks it for {rule}")
+    names = registry.variants(collective, algorithm)
+    first, last = (registry.build(collective, names[end], (ranks,)) for end in (0, -1))
+    if len(names) == 1:
+        return Choice(first, "the call names it")
+    if size_bytes > _LATENCY_BYTES:
+        return Choice(last, f"it is the variant of {algorithm} for more than {_LATENCY_BYTES} B")
+    if exact or _has_identical_bits(first):
+        return Choice(first, f"it is the variant of {algorithm} for up to {_LATENCY_BYTES} B")
+    return Choice(last, f"{first.name} would give the ranks different bits")
+
+
+@lru_cache(maxsize=64)
+def _has_identical_bits(schedule: Schedule) -> bool:
+    from tercet.proof.verifier import verify  # Kept off the start-up path.
+
+    return verify(schedule).identical_bits
+
+
+@cache
+def _auto_table() -> dict[Collective, list[_Rule]]:
+    """Every algorithm in it gives all ranks the same bits, at every rank count."""
+    rules = json.loads(Path(__file__).with_name("auto.json").read_text("utf-8"))["rules"]
+    return {Collective(name): [_Rule(**row) for row in rows] for name, rows in rules.items()}

@@ -1,0 +1,39 @@
+"""Arrays in shared memory."""
+
+from collections.abc import Iterable
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tercet import _core
+from tercet._errors import Error
+from tercet.runtime.arguments import integer
+from tercet.runtime.operands import Array
+
+
+def shared_array(engine: _core.Engine, shape: Any, dtype: DTypeLike) -> Array:
+    if engine.inherited:
+        raise Error("a forked child cannot allocate in its parent's shared memory")
+    is_sequence = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) > 0
+    sides = tuple(
+        integer(side, "each side of shape") for side in (shape if is_sequence else [shape])
+    )
+    if min(sides, default=0) < 0:
+        raise ValueError(f"shape {sides} has a negative side")
+    if dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
+    element = np.dtype(dtype)
+    if element.hasobject:
+        raise TypeError(f"dtype {element} points into one process's memory, and cannot be shared")
+    size = prod(sides) * element.itemsize
+    try:
+        if size >= 1 << 62:
+            raise MemoryError
+        memory = engine.allocate(size)
+    except MemoryError:
+        raise MemoryError(
+            f"cannot allocate {size:,} bytes of shared memory for shape {sides} and dtype {element}"
+        ) from None
+    return np.ndarray(sides, element, memory)
