@@ -1,4 +1,4 @@
-// `_core.kernels`: the reduction kernels and FlatView on their own, for tests and benchmarks.
+// Reductions; and in `_core.kernels` the parts beneath them on their own, for tests.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -9,6 +9,7 @@
 #include <optional>
 #include <stdexcept>
 
+#include "bindings/bindings.hpp"
 #include "kernels/reduction.hpp"
 #include "kernels/strided.hpp"
 
@@ -129,7 +130,8 @@ void bind_kernels(nb::module_& m) {
       },
       "target"_a, "source"_a);
 
-  nb::class_<Reduction>(kernels, "Reduction")
+  nb::class_<Reduction>(m, "Reduction")
+      .def(nb::init<>())
       .def(
           "__init__",
           [](Reduction* self, std::string_view type, std::string_view op, bool weighted,

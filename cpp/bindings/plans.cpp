@@ -1,8 +1,6 @@
 // Tables and plans, which cross from Python as flat lists of integers.
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstring>
@@ -36,17 +34,6 @@ void bind_plans(nb::module_& module) {
                              std::move(outputs),           scratch_places,      places};
           },
           "rows"_a, "operands"_a, "inputs"_a, "outputs"_a, "scratch_places"_a, "places"_a);
-
-  nb::class_<Reduction>(module, "Reduction")
-      .def(nb::init<>())
-      .def_static(
-          "find",
-          [](std::string_view type, std::string_view op, bool weighted, bool single_fold) {
-            return find_reduction({type, op, weighted, single_fold});
-          },
-          "type"_a, "op"_a, "weighted"_a, "single_fold"_a)
-      .def_ro("item_size", &Reduction::item_size)
-      .def_ro("working_size", &Reduction::working_size);
 
   nb::class_<Plan>(module, "Plan")
       .def(

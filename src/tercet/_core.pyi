@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,9 +53,10 @@ class Table:
     ) -> None: ...
 
 class Reduction:
+    @overload
     def __init__(self) -> None: ...
-    @staticmethod
-    def find(type: str, op: str, weighted: bool, single_fold: bool) -> Reduction: ...
+    @overload
+    def __init__(self, type: str, op: str, weighted: bool, single_fold: bool) -> None: ...
     @property
     def item_size(self) -> int: ...
     @property

@@ -98,7 +98,7 @@ def stored(kernel, working, dtype, divisor=1.0):
 
 def reduced(name, op, rows, weights=None, **options):
     """The values and the winning ranks, through all three stages."""
-    kernel = _core.kernels.Reduction(name, op, weighted=weights is not None, **options)
+    kernel = _core.Reduction(name, op, weighted=weights is not None, **options)
     weights = weights or [1.0] * len(rows)
     sources = [loaded(kernel, row, rank, weights[rank]) for rank, row in enumerate(rows)]
     working = folded(kernel, sources) if len(rows) > 1 else sources[0]
@@ -169,14 +169,14 @@ def test_every_operation_agrees_with_numpy_on_every_instruction_set(name):
 def test_operations_that_do_not_suit_are_refused(name):
     for op in set(OPS) - set(ops_of(name)):
         with pytest.raises(ValueError, match=f'"{op}" does not suit {name}'):
-            _core.kernels.Reduction(name, op)
+            _core.Reduction(name, op)
 
 
 def test_unknown_names_are_refused():
     assert SETS[-1] == "portable"
     for field in ("type", "op", "instruction_set"):
         with pytest.raises(ValueError, match='"abacus"'):
-            _core.kernels.Reduction(**{"type": "int8", "op": "sum", field: "abacus"})
+            _core.Reduction(**{"type": "int8", "op": "sum", field: "abacus"})
 
 
 @pytest.mark.parametrize("name", TYPES)
@@ -190,7 +190,7 @@ def test_operands_commute_bit_for_bit(name):
     for op, single in itertools.product(ops_of(name), [False, True]):
         results = set()
         for isa in SETS:
-            kernel = _core.kernels.Reduction(name, op, single_fold=single, instruction_set=isa)
+            kernel = _core.Reduction(name, op, single_fold=single, instruction_set=isa)
             a, b = loaded(kernel, rows[0], 5), loaded(kernel, rows[1], 2)
             results |= {folded(kernel, pair).tobytes() for pair in ([a, b], [b, a])}
         assert len(results) == 1, op
@@ -212,7 +212,7 @@ def test_operands_commute_bit_for_bit(name):
     ],
 )
 def test_any_length_start_and_aliasing(isa, name, op):
-    kernel = _core.kernels.Reduction(name, op, single_fold=True, instruction_set=isa)
+    kernel = _core.Reduction(name, op, single_fold=True, instruction_set=isa)
     rng, rows = np.random.default_rng(0), sample(name, (9, 1200))
     unit = rows.real.itemsize
     for length in [*range(10), 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 257, 513, 1024, 1200]:
@@ -260,15 +260,15 @@ def test_halves_round_once(name, big, single):
     rows = np.array([[big] * 40] + [[1] * 40] * 4).astype(dtype_of(name))
     assert rows[0, 0] + rows[1, 0] == big
     assert (reduced(name, "sum", rows, single_fold=single)[0] == big + 4).all()
-    sizes = _core.kernels.Reduction(name, "sum", single_fold=single)
+    sizes = _core.Reduction(name, "sum", single_fold=single)
     assert (sizes.item_size, sizes.working_size) == (2, 2 if single else 4)
 
 
 @pytest.mark.parametrize("isa", SETS)
 @pytest.mark.parametrize("name", HALVES)
 def test_every_half_widens_exactly_and_narrows_to_nearest_even(name, isa):
-    kernel = _core.kernels.Reduction(name, "sum", instruction_set=isa)
-    portable = _core.kernels.Reduction(name, "sum", instruction_set="portable")
+    kernel = _core.Reduction(name, "sum", instruction_set=isa)
+    portable = _core.Reduction(name, "sum", instruction_set="portable")
     halves = np.arange(65536, dtype=np.uint16).view(dtype_of(name))
     wide = loaded(kernel, halves).view(np.float32)
     assert_same(wide, halves.astype(np.float32))
@@ -363,7 +363,7 @@ def test_numbers_commute_bit_for_bit():
         packed(side)[:, 0] for side in zip(*itertools.product(values, values), strict=True)
     )
     for op in OPS:
-        kernel = _core.kernels.Reduction("number", op)
+        kernel = _core.Reduction("number", op)
         a, b = loaded(kernel, left, 3), loaded(kernel, right, 1)
         assert folded(kernel, [a, b]).tobytes() == folded(kernel, [b, a]).tobytes(), op
 

@@ -28,7 +28,8 @@ def collective(repeats: Collective | None = None) -> Callable[[_Method], _Method
             assert repeats is not None
             return _shortcut(comm._group, repeats, in_place, **arguments)
 
-        native = _core.method(method, repeats and prepare, names[: code.co_argcount - 1], names)
+        positional = names[: code.co_argcount - 1]
+        native = _core.method(method, prepare if repeats else None, positional, names)
         return cast(_Method, update_wrapper(native, method))
 
     return decorate

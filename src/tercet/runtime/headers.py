@@ -83,4 +83,5 @@ def _dtype(number: int) -> np.dtype[Any]:
         return _DTYPES[number]
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return bfloat16

@@ -90,7 +90,7 @@ def read(x: object, name: str = "x") -> Operand:
     elif isinstance(x, np.generic):
         operand = Operand(x, np.asarray(x), Kind.SCALAR)
     elif isinstance(x, int | float | complex):
-        plain = next(kind for kind in (bool, int, float, complex) if isinstance(x, kind))
+        plain: Any = next(kind for kind in (bool, int, float, complex) if isinstance(x, kind))
         operand = _number(plain(x), Kind.NUMBER)
     elif viewed := _view(x, name):
         operand = viewed

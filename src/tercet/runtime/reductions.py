@@ -58,7 +58,7 @@ def kernels(op: str | None, dtype: np.dtype[Any], weighted: bool, ranks: int) ->
     if op is None:
         return _core.Reduction()
     # Two ranks have one addition to make, so half-width floats need not travel widened.
-    return _core.Reduction.find(_kernel_type(dtype), op, weighted, single_fold=ranks <= 2)
+    return _core.Reduction(_kernel_type(dtype), op, weighted, single_fold=ranks <= 2)
 
 
 def _kind(dtype: np.dtype[Any]) -> str:

@@ -27,7 +27,7 @@ class Result:
             self.arrays = [np.empty(form.shape, NUMBER)]
         else:
             self.arrays = list(self._targets) or [np.empty(form.shape, each) for each in dtypes]
-        if len(self.arrays) == 2 and np.shares_memory(*self.arrays):
+        if len(self.arrays) == 2 and np.shares_memory(self.arrays[0], self.arrays[1]):
             raise ValueError(f"the values and the ranks of {name} overlap")
 
     def detour(self) -> None:
