@@ -194,9 +194,8 @@ def _measure_barrier(comm: "Communicator", bench: Bench) -> Row:
 
 
 def _algorithm(comm: "Communicator", bench: Bench, x: Array | None) -> str:
-    if bench.algorithm != "auto":
-        return bench.algorithm
-    return str(comm.explain(bench.method, x).algorithm)
+    """The full name of the variant that ran, also when the request was "auto" or a family."""
+    return comm.explain(bench.method, x, bench.op or "sum", algorithm=bench.algorithm).algorithm
 
 
 def _row(bench: Bench, algorithm: str, size: int, count: int) -> Row:
