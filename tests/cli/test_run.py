@@ -111,7 +111,8 @@ def test_the_program_sees_what_python_would_show_it(start, tmp_path, target):
             "print(vars(sys.modules['__main__']) is globals(), 'numpy' in sys.modules)\n"
         )
     words = ["-n", "7", "--help", "--", "-m", "two words", ""]
-    job = start("", 1, target=target, after=words)
+    options = ["--grace", "1"] if target == ["app"] else []  # With an option, Typer parses.
+    job = start("", 1, before=options, target=target, after=words)
     plain = subprocess.check_output(
         [sys.executable, *target, *words], cwd=tmp_path, text=True, timeout=DEADLINE
     )
@@ -148,8 +149,16 @@ def test_each_help_has_an_example(words, capsys):
     assert "tercet " in capsys.readouterr().out.partition("Example")[2]
 
 
+def test_version(capsys, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", {"tercet": "1.2.3"}.get)
+    with pytest.raises(SystemExit) as ending:
+        main(["--version"])
+    assert (ending.value.code, capsys.readouterr().out) == (0, "tercet 1.2.3\n")
+
+
 def test_the_launcher_loads_no_heavy_library(start):
-    job = start("", 1, join=False, env={"PYTHONPROFILEIMPORTTIME": "1"}).finish()
+    profile = {"PYTHONPROFILEIMPORTTIME": "1"}
+    job = start("", 1, before=["--grace", "1"], join=False, env=profile).finish()
     loaded = {line.rpartition("|")[2].strip() for line in job.err.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"numpy", "rich", "cloudpickle", "tercet.cli.bench"}

@@ -8,12 +8,12 @@ paragraph after it from being rewrapped). `errors.py` says how a command fails.
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-import tercet
 from tercet.cli.errors import exit_status
+
+if TYPE_CHECKING:
+    import typer
 
 # In the order of the help page, each with its settings for the parser.
 COMMANDS: dict[str, dict[str, Any]] = {
@@ -22,38 +22,34 @@ COMMANDS: dict[str, dict[str, Any]] = {
 }
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"tercet {getattr(tercet, '__version__')}")  # noqa: B009 (it is made on demand)
-        raise typer.Exit
-
-
-def _root(
-    context: typer.Context,
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """Collective communication: one schedule, proved, simulated and run.
-
-    \b
-    Example:
-      tercet run -n 4 train.py
-    """
-    if context.invoked_subcommand is None:
-        print(context.get_help())
-
-
-def build_app(names: Sequence[str] = tuple(COMMANDS)) -> typer.Typer:
+def build_app(names: Sequence[str] = tuple(COMMANDS)) -> "typer.Typer":
     """The Typer application, with the named commands."""
+    import typer
+
     app = typer.Typer(
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.callback(invoke_without_command=True)(_root)
+
+    @app.callback(invoke_without_command=True)
+    def root(
+        context: typer.Context,
+        version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+    ) -> None:
+        """Collective communication: one schedule, proved, simulated and run.
+
+        \b
+        Example:
+          tercet run -n 4 train.py
+        """
+        if version:
+            print(f"tercet {_version()}")
+            raise typer.Exit
+        if context.invoked_subcommand is None:
+            print(context.get_help())
+
     for name in names:
         function = getattr(import_module(f"tercet.cli.{name}"), name)
         app.command(name, context_settings=COMMANDS[name])(function)
@@ -63,10 +59,29 @@ def build_app(names: Sequence[str] = tuple(COMMANDS)) -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line (by default `sys.argv`), and exit with its status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
+    sys.exit(exit_status(lambda: _dispatch(words)))
 
-    def command() -> object:
-        # A job's start should not wait for the other commands to load.
-        app = build_app(words[:1]) if words and words[0] in COMMANDS else build_app()
-        return typer.main.get_command(app).main(words, "tercet", standalone_mode=False)
 
-    sys.exit(exit_status(command))
+def _dispatch(words: list[str]) -> object:
+    match words:
+        # The commonest line needs no parser, and loading Typer would hold up every rank.
+        case ["run", "-n", ranks, script, *rest] if ranks.isdecimal() and script[:1] != "-":
+            from tercet.runtime.launch.running import run_script
+
+            return run_script([script, *rest], int(ranks))
+        case [name, *_] if name in COMMANDS:
+            app = build_app([name])
+        case _:
+            app = build_app()
+    from typer.main import get_command
+
+    return get_command(app).main(words, "tercet", standalone_mode=False)
+
+
+def _version() -> str:
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        return version("tercet")
+    except PackageNotFoundError:
+        return "(not installed, so of no known version)"

@@ -1,3 +1,4 @@
+import linecache
 import os
 import signal
 import subprocess
@@ -56,6 +57,15 @@ def test_a_closure_runs_twice_once_failing_and_leaves_nothing():
     assert [result[:2] for result in results] == [(0, 3), (1, 3)]
     assert not any(os.path.exists(f"/proc/{result[2]}") for result in results)
     assert set(os.listdir("/proc/self/fd")) <= descriptors
+
+
+def test_a_traceback_quotes_a_notebooks_cell(monkeypatch):
+    cell, names = "def work(comm):\n    return 1 / comm.rank\n", {"__name__": "__main__"}
+    monkeypatch.setitem(linecache.cache, "cell-7", (0, None, cell.splitlines(True), "cell-7"))
+    exec(compile(cell, "cell-7", "exec"), names)
+    with pytest.raises(ZeroDivisionError) as caught:
+        tercet.spawn(names["work"], 1, timeout=DEADLINE)
+    assert '"cell-7", line 2, in work\n    return 1 / comm.rank' in str(caught.value.__cause__)
 
 
 def raise_with_a_lock(comm):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 import selectors
 import signal
 import socket
@@ -96,6 +97,7 @@ class Job:
 
         self._segment = Segment.create(self.ranks)
         self._resources.callback(self._segment.close)
+        _allow_descriptors(6 * self.ranks)  # Both ends of three pipes.
         cores = usable_cores()
         with ExitStack() as theirs:  # The ends that only the children keep.
             seats = [
@@ -269,6 +271,16 @@ class Job:
                 if process.session == self._keeper.pid:
                     with suppress(ProcessLookupError, PermissionError):
                         os.kill(process.pid, signal.SIGKILL)
+
+
+def _allow_descriptors(count: int) -> None:
+    """Raise the soft limit on open files, which at the usual 1024 would stop at 170 ranks."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = count + 256  # The rest is for what is open already.
+    if 0 <= soft < wanted:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard)
+        )
 
 
 def _python(module: str, *flags: str) -> list[str]:

@@ -133,12 +133,6 @@ def announce_failure(error: BaseException, *, with_traceback: bool = True) -> No
     tell_launcher(report)
 
 
-def announce_abort(code: int) -> None:
-    """Make the job end with `code`, even if that is 0, which the launcher would take as success."""
-    summary = f"aborted the job with status {code}"
-    tell_launcher(reports.Report(0, "failure", status=code & 0xFF, summary=summary))
-
-
 def leave_at_exit(comm: Communicator) -> None:
     """Have this process leave `comm` at exit, after every atexit handler that might use it."""
     _own.communicators.append(comm)

@@ -1,5 +1,8 @@
 """How spawn's call gets to the ranks, and how results and exceptions get back."""
 
+import io
+import linecache
+import marshal
 import mmap
 import os
 import pickle
@@ -7,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
@@ -49,7 +52,7 @@ def read_call(fd: int) -> Call:
 def pack_result(result: object) -> bytes:
     """The pickle of a rank's result."""
     try:
-        return bytes(cloudpickle.dumps(result))
+        return _dumps(result)
     except Exception as error:
         kind = type(result).__name__
         raise TypeError(f"spawn cannot send back the result, of type {kind}: {error}") from None
@@ -59,7 +62,7 @@ def pack_error(error: BaseException) -> bytes:
     """A pickle that loads as an exception of the same type and message, or else nothing."""
     for form in (error, _Bare(error, vars(error)), _Bare(error, {})):
         with suppress(Exception):
-            packed = bytes(cloudpickle.dumps(form))
+            packed = _dumps(form)
             copy = pickle.loads(packed)
             # Pickle calls the constructor with the message, which many constructors misread.
             if type(copy) is type(error) and (form is not error or str(copy) == str(error)):
@@ -83,7 +86,32 @@ def _new_error(kind: type[BaseException], args: tuple[object, ...]) -> BaseExcep
     return error
 
 
-class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
+def _dumps(value: object) -> bytes:
+    file = io.BytesIO()
+    _Pickler(file).dump(value)
+    return file.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps what tracebacks need: cloudpickle alone drops the name of a function's file."""
+
+    def reducer_override(self, value: object) -> object:
+        if not isinstance(value, CodeType):
+            return super().reducer_override(value)
+        # A notebook's cell is in no file. Its lines are in this cache, with no time of change.
+        source = linecache.cache.get(value.co_filename, ())
+        is_cell = len(source) == 4 and source[1] is None
+        return _load_code, (marshal.dumps(value), source if is_cell else None)
+
+
+def _load_code(data: bytes, source: Any) -> CodeType:
+    code: CodeType = marshal.loads(data)
+    if source is not None:
+        linecache.cache[code.co_filename] = source
+    return code
+
+
+class _CallPickler(_Pickler):
     """Also sends by value what is in modules that a rank cannot import, as test files often are."""
 
     def __init__(self, file: IO[bytes]) -> None:
