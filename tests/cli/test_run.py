@@ -344,7 +344,8 @@ def test_repeated_ctrl_c_kills_ranks_that_ignore_it(start):
 
 def test_other_signals_reach_each_rank(start):
     source = """
-        signal.signal(signal.SIGUSR1, lambda *_: print("checkpoint"))
+        child = subprocess.Popen(["cat"], stdin=-1, stdout=-1, text=True)  # SIGUSR1 would kill it.
+        signal.signal(signal.SIGUSR1, lambda *_: print(child.communicate("checkpoint")[0]))
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("terminated")))
         print("ready", os.getpid())
         while True:

@@ -29,6 +29,9 @@ _LINGER_SECONDS = 0.1
 _TERMINATE_SECONDS = 0.3
 _KILL_SECONDS = 5.0
 
+# Any other signal goes to the ranks alone. It would kill their pools' workers and that tracker.
+_FOR_CHILDREN_TOO = (signal.SIGINT, signal.SIGTERM, signal.SIGSTOP, signal.SIGCONT)
+
 
 def main() -> None:
     """Arguments: the launcher's pid, our socket, each rank's descriptors, the ranks' command."""
@@ -117,9 +120,8 @@ class _Keeper:
 
     def _signal_ranks(self, number: int) -> None:
         # One call for the whole group, so that no rank sees a peer react before its own signal.
-        # SIGKILL spares the ranks' children, which the sweep ends more gently.
         grouped = set()
-        if number != signal.SIGKILL:
+        if number in _FOR_CHILDREN_TOO:
             grouped = {pid for pid in self._ranks if os.getpgid(pid) == self._group}
         if grouped:
             os.killpg(self._group, number)
