@@ -1,5 +1,6 @@
 import errno
 import os
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +38,12 @@ def test_pipe_is_written_to_and_not_replaced(tmp_path):
         write_file(pipe, b"rows")
         assert reader.read() == b"rows"
     assert pipe.is_fifo()
+
+
+def test_redirected_stdout_keeps_what_was_printed(capfd):
+    print("table")
+    write_file(Path("/dev/stdout"), b"rows\n")
+    assert capfd.readouterr().out == "table\nrows\n"
 
 
 def test_bad_destination(tmp_path):

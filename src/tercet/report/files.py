@@ -3,11 +3,15 @@
 import os
 import secrets
 import shutil
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 
 def check_writable(path: Path) -> None:
     """Raise ValueError if `path` cannot be written. Call it before work that takes long."""
+    if _own_output(path) is not None:
+        return
     if path.is_dir():
         raise ValueError(f"cannot write {path}: it is a folder")
     if path.exists() and not os.access(path, os.W_OK):
@@ -24,6 +28,11 @@ def check_writable(path: Path) -> None:
 def write_file(path: Path, content: bytes) -> None:
     """Give `path` all of `content`, or leave it as it was."""
     check_writable(path)
+    if (descriptor := _own_output(path)) is not None:
+        sys.stdout.flush()
+        with open(descriptor, "wb", closefd=False) as file:
+            file.write(content)
+        return
     if _is_stream(path):
         path.write_bytes(content)
         return
@@ -44,5 +53,17 @@ def write_file(path: Path, content: bytes) -> None:
 
 
 def _is_stream(path: Path) -> bool:
-    """Pipes and devices, such as /dev/stdout, must be written to and never renamed over."""
+    """Pipes and devices must be written to and never renamed over."""
     return path.exists() and not path.is_file()
+
+
+def _own_output(path: Path) -> int | None:
+    """1 or 2 if `path` is where stdout or stderr goes, as /dev/stdout is.
+
+    That may be an ordinary file, and replacing it would lose all that has been printed.
+    """
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
