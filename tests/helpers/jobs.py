@@ -1,11 +1,8 @@
 """Runs test code on real ranks, always with a deadline."""
 
 import faulthandler
-import sys
 import tempfile
 from pathlib import Path
-
-import cloudpickle
 
 import tercet
 
@@ -14,8 +11,7 @@ SECONDS_PER_BATCH = 100
 
 
 def spawn(function, size, *args):
-    """`tercet.spawn` for a function of a test module."""
-    _send_by_value(function)
+    """`tercet.spawn` with a deadline."""
     return tercet.spawn(function, size, args=args, timeout=SECONDS_PER_TEST)
 
 
@@ -24,8 +20,6 @@ def run_until_failure(tests, size):
 
     Gives None for each test that passed, and then the exception of the first that failed.
     """
-    for function, _ in tests:
-        _send_by_value(function)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         try:
@@ -37,11 +31,6 @@ def run_until_failure(tests, size):
             passed = max((path.stat().st_size for path in folder.glob("passed-*")), default=0)
             return [None] * min(passed, len(tests) - 1) + [error]
     return [None] * len(tests)
-
-
-def _send_by_value(function):
-    # pytest loads test modules under names that a rank cannot import.
-    cloudpickle.register_pickle_by_value(sys.modules[function.__module__])
 
 
 def _run_tests(comm, tests, folder):

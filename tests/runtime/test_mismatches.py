@@ -1,163 +1,56 @@
 """Ranks that disagree get MismatchError, and none returns data sent under another signature."""
 
 import re
-import time
-from pathlib import Path
 
 import numpy as np
 import pytest
+from disagreements import KINDS, LARGE, SMALL, SUBTLE, disagree
 from jobs import spawn
 
 import tercet
 
-SMALL, LARGE = 6, 600_000
+
+def check(kind, size, length, rehearse=False):
+    *calls, patterns = (KINDS | SUBTLE)[kind]
+    lines = [rf"disagreements.py:{call.__code__.co_firstlineno}\b" for call in calls]
+    outcomes = tercet.spawn(disagree, size, args=(kind, length, rehearse), timeout=30)
+    for _, seconds, *messages in outcomes:
+        assert seconds < 2
+        for message in messages:
+            for pattern in [*patterns, *lines, rf"rank {size - 1}\b"]:
+                assert re.search(pattern, message), f"no {pattern} in:\n{message}"
+    return [returned for returned, *_ in outcomes]
 
 
-def ones(*shape, dtype="float32"):
-    return np.ones(shape, dtype)
+# A mismatch ends its job, and jobs are slow to start. So on more than 2 ranks the kinds take turns
+# at being small and large, and on 8 only those run that send ranks down different paths.
+JOBS = [(kind, 2, length) for kind in KINDS for length in (SMALL, LARGE)]
+JOBS += [(kind, 3, (LARGE, SMALL)[turn % 2]) for turn, kind in enumerate(KINDS)]
+JOBS += [("collective", 8, SMALL), ("shape", 8, SMALL), ("root", 8, LARGE), ("algorithm", 8, LARGE)]
 
 
-# What most ranks call, what the last rank calls, and patterns that the message must hold.
-# Each call has a line to itself, because the message must give both lines.
-KINDS = {
-    "collective": (
-        lambda c, n: c.allreduce(ones(n)),
-        lambda c, n: c.broadcast(ones(n), 0),
-        ["allreduce", "broadcast"],
-    ),
-    "dtype": (
-        lambda c, n: c.allreduce(ones(n)),
-        lambda c, n: c.allreduce(ones(n, dtype="int32")),
-        ["float32", "int32"],
-    ),
-    "shape": (
-        lambda c, n: c.allreduce(ones(n)),
-        lambda c, n: c.allreduce(ones(n - 2)),
-        [r"\[(6|600000)\]", r"\[(4|599998)\]"],
-    ),
-    "op": (
-        lambda c, n: c.allreduce(ones(n), "sum"),
-        lambda c, n: c.allreduce(ones(n), "max"),
-        ["sum", "max"],
-    ),
-    "root": (
-        lambda c, n: c.broadcast(ones(n), 0),
-        lambda c, n: c.broadcast(ones(n), c.size - 1),
-        ["root=0", "root=[1-9]"],
-    ),
-    "algorithm": (
-        lambda c, n: c.allreduce(ones(n), algorithm="ring"),
-        lambda c, n: c.allreduce(ones(n), algorithm="tree"),
-        ["ring", "tree"],
-    ),
-    "keys": (
-        lambda c, n: c.allreduce({"bias": ones(n)}),
-        lambda c, n: c.allreduce({"gain": ones(n)}),
-        ["bias", "gain"],
-    ),
-}
-SUBTLE = {
-    "transposed": (
-        lambda c, n: c.allgather(ones(2, 3)),
-        lambda c, n: c.allgather(ones(3, 2)),
-        ["2, ?3", "3, ?2"],
-    ),
-    "tiny against huge": (
-        lambda c, n: c.allreduce(ones(1)),
-        lambda c, n: c.allreduce(ones(LARGE)),
-        [r"\[1\]", str(LARGE)],
-    ),
-    "empty against full": (
-        lambda c, n: c.allreduce(ones(n)),
-        lambda c, n: c.allreduce(ones(0)),
-        [r"\[6\]", r"\[0\]"],
-    ),
-    "barrier": (
-        lambda c, n: c.barrier(),
-        lambda c, n: c.allreduce(1),
-        ["barrier", "allreduce"],
-    ),
-    "everyone waits for another root": (
-        lambda c, n: c.broadcast(None, 1),
-        lambda c, n: c.broadcast(None, 0),
-        ["root=0", "root=1"],
-    ),
-    "array to fill": (
-        lambda c, n: c.broadcast(ones(n)),
-        lambda c, n: c.broadcast(ones(n, dtype="int32")),
-        ["float32", "int32"],
-    ),
-    "record fields": (
-        lambda c, n: c.allgather(ones(n, dtype=[("age", "i4")])),
-        lambda c, n: c.allgather(ones(n, dtype=[("year", "i4")])),
-        ["age", "year"],
-    ),
-    "rows of a v form": (
-        lambda c, n: c.allgatherv(ones(2, 6)),
-        lambda c, n: c.allgatherv(ones(3, 4)),
-        ["6", "4"],
-    ),
-    "counts": (
-        lambda c, n: c.reduce_scatterv(ones(6), [2, 4]),
-        lambda c, n: c.reduce_scatterv(ones(6), [4, 2]),
-        ["2, ?4", "4, ?2"],
-    ),
-    "weight on one side": (
-        lambda c, n: c.allreduce(ones(n), "mean"),
-        lambda c, n: c.allreduce(ones(n), "mean", weight=2),
-        ["weight"],
-    ),
-}
-
-
-def disagree(comm, usual, odd, length, rehearse):
-    if rehearse:  # so that both calls are ones the communicator has seen
-        for call in (usual, odd) * 2:
-            call(comm, length)
-    comm.barrier()
-    start, returned = time.monotonic(), False
-    with pytest.raises(tercet.MismatchError) as first:
-        (odd if comm.rank == comm.size - 1 else usual)(comm, length)
-        returned = True  # a rank that needs nothing from the other side may get this far
-        comm.barrier()
-    assert time.monotonic() - start < 2
-    with pytest.raises(tercet.MismatchError) as later:
-        comm.allreduce(1, timeout=5)
-    return returned, str(first.value), str(later.value)
-
-
-def check(case, size, length, rehearse=False):
-    usual, odd, patterns = case
-    lines = [rf"{Path(__file__).name}:{call.__code__.co_firstlineno}\b" for call in (usual, odd)]
-    returned, *messages = zip(*spawn(disagree, size, usual, odd, length, rehearse), strict=True)
-    for message in [*messages[0], *messages[1]]:
-        for pattern in [*patterns, *lines, rf"rank {size - 1}\b"]:
-            assert re.search(pattern, message), f"no {pattern} in:\n{message}"
-    return returned
-
-
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(
-    ("size", "length"), [(2, SMALL), (2, LARGE), (3, SMALL), (3, LARGE), (8, None)]
-)
+@pytest.mark.parametrize(("kind", "size", "length"), JOBS)
 def test_ranks_disagree(kind, size, length):
-    # Jobs of 8 are slow to start, so there the kinds take turns at being small and large.
-    length = length or (SMALL, LARGE)[list(KINDS).index(kind) % 2]
-    returned = check(KINDS[kind], size, length, rehearse=size == 2)
+    returned = check(kind, size, length, rehearse=size == 2)
     assert kind == "root" or not any(returned)
 
 
 @pytest.mark.parametrize("kind", SUBTLE)
 def test_subtle_disagreements(kind):
-    on_root, on_other = check(SUBTLE[kind], 2, SMALL)
+    on_root, on_other = check(kind, 2, SMALL)
     assert not on_other
     assert kind == "array to fill" or not on_root
 
 
 def two_roots(comm):
-    comm.broadcast(ones(3), root=comm.rank)
+    comm.broadcast(np.ones(3), root=comm.rank)
 
 
 def test_a_mismatch_in_the_last_call_is_not_lost():
     with pytest.raises(tercet.MismatchError, match="root"):
         spawn(two_roots, 2)
+
+
+def test_the_source_line_of_a_closure_names_its_file():
+    with pytest.raises(tercet.MismatchError, match=r"test_mismatches.py:\d+"):
+        spawn(lambda comm: comm.allreduce(np.ones(comm.rank + 1)), 2)

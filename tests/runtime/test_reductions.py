@@ -37,7 +37,8 @@ def test_any_fixed_size_dtype_can_be_moved(comm, name):
         case = Case(comm, name, (5, 2), dtype, root=comm.size - 1)
         case.check()
         case.check(layouts.read_only, out=layouts.strided)
-    Case(comm, name, (5,), nested).check(layouts.swapped if comm.rank else layouts.contiguous)
+    Case(comm, name, (5,), [("big", ">i4"), ("little", "<f8")]).check()
+    Case(comm, name, (5,), "U3").check(layouts.swapped if comm.rank else layouts.contiguous)
     Case(comm, name, (3,), "S100003").check()
 
 
