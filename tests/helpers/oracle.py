@@ -179,7 +179,7 @@ class Case:
         shares = [self._share(sender) for sender in senders]
         if name in REDUCING:
             return fold(shares, self.op)
-        return np.concatenate(shares) if name in VARYING else np.stack(shares)
+        return (np.concatenate if name in VARYING else np.stack)(shares, dtype=shares[0].dtype)
 
     def call(self, x, **options):
         counted = self.name in ("scatterv", "alltoallv", "reduce_scatterv")

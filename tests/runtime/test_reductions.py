@@ -167,3 +167,11 @@ def test_a_total_weight_of_zero_raises(comm):
     with pytest.raises(ZeroDivisionError):
         comm.allreduce(x, "mean", weight=0, out=x)
     assert_same(comm.allreduce(x), fold([data(rank, (4,)) for rank in range(comm.size)]))
+
+
+@pytest.mark.ranks(2)
+def test_only_the_ratio_of_weights_matters(comm):
+    for dtype, scale in [("float32", 1e-60), ("float32", 1e300), ("float64", 5e307)]:
+        x = np.array([1, 5], dtype)[comm.rank : comm.rank + 1]
+        got = comm.allreduce(x, "mean", weight=scale * [3, 1][comm.rank])
+        assert_same(got, np.array([2], dtype), close=True)
