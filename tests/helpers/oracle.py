@@ -4,7 +4,6 @@ import functools
 import math
 from contextlib import contextmanager
 
-import ml_dtypes
 import numpy as np
 from layouts import contiguous
 
@@ -27,8 +26,7 @@ MOVING = [name for name in COLLECTIVES if name not in REDUCING]
 ROOTED = ["broadcast", "reduce", "gather", "scatter", "gatherv", "scatterv"]
 
 STAGING_BYTES = 4 << 20
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-HALVES = [np.dtype("float16"), BFLOAT16]
+HALVES = ["float16", "bfloat16"]
 
 _UFUNCS = {
     "sum": np.add,
@@ -45,10 +43,19 @@ _UFUNCS = {
 _PERIOD = 4099  # a prime, so that no piece of a long array repeats at a power of two
 
 
+def as_dtype(name):
+    """Loading ml_dtypes can take a rank a second, so only jobs of up to 3 ranks use bfloat16."""
+    if isinstance(name, str) and name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
 @functools.lru_cache(maxsize=256)
 def _pattern(rank, dtype, op, seed):
     rng = np.random.default_rng([rank, seed])
-    if dtype.kind in "SVmM" and dtype != BFLOAT16:
+    if dtype.kind in "SVmM" and dtype.name != "bfloat16":
         length = _PERIOD if dtype.itemsize < 100 else 31
         return rng.integers(1, 100, length * dtype.itemsize, np.uint8).view(dtype)
     if dtype.kind == "U":
@@ -67,7 +74,7 @@ def _pattern(rank, dtype, op, seed):
 
 def data(rank, shape, dtype="float64", op="sum", seed=0):
     """Values that differ by rank and by position, and that every rank can work out."""
-    pattern, size = _pattern(rank, np.dtype(dtype), op, seed), math.prod(shape)
+    pattern, size = _pattern(rank, as_dtype(dtype), op, seed), math.prod(shape)
     return np.tile(pattern[:size], -(-size // len(pattern)))[:size].reshape(shape).copy()
 
 
@@ -80,7 +87,7 @@ def rough(rank, length, dtype="float32"):
 def fold(arrays, op="sum"):
     stack = np.stack(arrays)
     dtype = stack.dtype
-    if dtype in HALVES:
+    if dtype.name in HALVES:
         stack = stack.astype("float32")
     if op in ("minloc", "maxloc"):
         ranks = stack.argmin(0) if op == "minloc" else stack.argmax(0)
@@ -104,7 +111,7 @@ def assert_same(got, want, *, close=False):
         assert (got.dtype, got.shape) == (want.dtype, want.shape), (
             f"got {got.dtype}{got.shape}, expected {want.dtype}{want.shape}"
         )
-        if want.dtype in HALVES:
+        if want.dtype.name in HALVES:
             got, want = got.astype("float32"), want.astype("float32")
         if close:
             np.testing.assert_allclose(got, want, rtol=4 * np.finfo(want.dtype).eps)

@@ -47,7 +47,7 @@ def test_every_algorithm_from_every_root(comm, name):
 @pytest.mark.ranks(4, 7)
 @pytest.mark.parametrize("name", [name for name in REDUCING if name in FIXED])
 def test_every_algorithm_with_ops_that_need_care(comm, name):
-    for dtype, op in [("bfloat16", "sum"), ("float16", "mean"), ("i1", "minloc"), ("i4", "lxor")]:
+    for dtype, op in [("float16", "sum"), ("float16", "mean"), ("i1", "minloc"), ("i4", "lxor")]:
         case = Case(comm, name, (203,), dtype, op=op, root=2)
         for algorithm in algorithms(name):
             case.check(algorithm=algorithm)

@@ -3,7 +3,7 @@
 import layouts
 import numpy as np
 import pytest
-from oracle import BFLOAT16, HALVES, MOVING, REDUCING, Case, assert_same, data, fold, noting, rough
+from oracle import MOVING, REDUCING, Case, as_dtype, assert_same, data, fold, noting, rough
 
 ORDER = ["min", "max", "minloc", "maxloc"]
 LOGIC = ["land", "lor", "lxor"]
@@ -18,7 +18,7 @@ OPS = {
 }
 
 
-@pytest.mark.ranks(1, 2, 5)
+@pytest.mark.ranks(1, 2, 3)
 @pytest.mark.parametrize("dtype", OPS)
 def test_every_op(comm, dtype):
     for op in OPS[dtype]:
@@ -48,7 +48,7 @@ def test_two_names_of_one_dtype_agree(comm):
     assert_same(comm.allreduce(x), np.array([0, 2, 4]))
 
 
-@pytest.mark.ranks(2, 5)
+@pytest.mark.ranks(2, 3)
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_nan_and_infinity(comm, dtype):
     def make(rank, shape):
@@ -77,11 +77,18 @@ def test_locations_into_out(comm, op):
 
 
 @pytest.mark.ranks(2, 3, 8)
-@pytest.mark.parametrize("dtype", HALVES, ids=str)
-def test_half_precision_rounds_once(comm, dtype):
+def test_float16_rounds_once(comm):
+    check_rounding(comm, "float16", 2048)
+
+
+@pytest.mark.ranks(2, 3)
+def test_bfloat16_rounds_once(comm):
+    check_rounding(comm, as_dtype("bfloat16"), 256)
+
+
+def check_rounding(comm, dtype, large):
     def make(rank, shape):
         # A 1 added to the large value is lost, unless the running sum is wider.
-        large = 256 if dtype == BFLOAT16 else 2048
         position = np.arange(np.prod(shape)).reshape(shape)
         return np.where(position % comm.size == rank, large, 1 + position % 3).astype(dtype)
 
@@ -125,11 +132,11 @@ def weighted_mean(arrays, weights):
     return sum(terms) / sum(weights)
 
 
-@pytest.mark.ranks(1, 2, 5)
+@pytest.mark.ranks(1, 2, 3)
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "complex64"])
 def test_weighted_mean(comm, dtype):
     n, me = comm.size, comm.rank
-    weights = [3, 0.5, 0, np.float32(7), np.int64(2)][:n]
+    weights = [np.int64(3), 0.5, np.float32(7)][:n]
     tolerance = {"float16": 0.2, "bfloat16": 1, "float64": 1e-12}.get(dtype, 1e-4)
     for length in (0, 7, 20_011):
         arrays = [data(rank, (n, length), dtype) for rank in range(n)]

@@ -5,7 +5,7 @@ import sys
 import layouts
 import numpy as np
 import pytest
-from oracle import BFLOAT16, COLLECTIVES, FIXED, REDUCING, ROOTED, Case, assert_same, data, fold
+from oracle import COLLECTIVES, FIXED, REDUCING, ROOTED, Case, assert_same, data, fold
 
 pytestmark = pytest.mark.ranks(1, 2, 3)
 
@@ -25,7 +25,7 @@ def test_new_values(comm, name):
 
 @pytest.mark.parametrize("name", FIXED)
 def test_same_bytes_in_another_dtype_or_shape(comm, name):
-    dtypes = ["float32", "int32", "uint32", "float16", BFLOAT16, "int16", "float64", "complex64"]
+    dtypes = ["float32", "int32", "uint32", "float16", "bfloat16", "int16", "float64", "complex64"]
     check_in_turn([Case(comm, name, (12,), dtype) for dtype in dtypes])
     shapes = [(12,), (3, 4), (4, 3), (12, 1), (1, 12), (), (1,), (1, 1), (0,), (0, 2), (2, 0)]
     shapes += [(1,) * 9 + (2, 3), (1,) * 9 + (3, 2)]

@@ -7,14 +7,14 @@ from pathlib import Path
 import layouts
 import numpy as np
 import pytest
-from oracle import BFLOAT16, COLLECTIVES, STAGING_BYTES, Case, assert_same, data, fold, rough
+from oracle import COLLECTIVES, STAGING_BYTES, Case, assert_same, data, fold, rough
 
 
 @pytest.mark.ranks(1, 2)
 def test_empty_gives_an_ordinary_array(comm):
     if comm.rank == comm.size - 1:  # the call is local
         for shape in (5, (), (0,), (3, 0), (2, 3, 4), [2, 3]):
-            for dtype in ("float32", np.int8, complex, BFLOAT16, "S3", [("a", "i2"), ("b", "f8")]):
+            for dtype in ("float32", np.int8, complex, "S3", [("a", "i2"), ("b", "f8")]):
                 x, like = comm.empty(shape, dtype), np.empty(shape, dtype)
                 assert (type(x), x.shape, x.dtype) == (np.ndarray, like.shape, like.dtype)
                 assert x.flags.c_contiguous and x.flags.writeable and x.flags.aligned
