@@ -65,6 +65,17 @@ void Engine::abandon(uint64_t context, Fault::Kind cause) {
   // The caller may change lent memory as soon as we return: that must not be seen before this.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   segment_.wake_everyone();
+  // A delivery that has begun takes as long as copying one slice. Any later one sees the above.
+  for (int peer = 0; peer < segment_.ranks(); ++peer) {
+    while (segment_.block(peer).writing_to.load() == rank_ + 1 && !is_gone(peer)) os::yield();
+  }
+}
+
+bool Engine::begin_delivery(int peer, uint64_t context) {
+  own_block_->writing_to.store(peer + 1);
+  if (!abandonment(peer, context)) return true;
+  end_delivery();
+  return false;
 }
 
 bool Engine::is_gone(int rank) const {

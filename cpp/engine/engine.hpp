@@ -54,10 +54,15 @@ class Engine {
     if (!owed_.empty()) ring_owed();
   }
 
+  // Brackets a write to a peer's heap. Returns false if the peer has withdrawn its invitation.
+  bool begin_delivery(int peer, uint64_t context);
+  void end_delivery() { own_block_->writing_to.store(0, std::memory_order_release); }
+
   // Publishes that this rank makes no more calls; with a failure, that an exception ended it.
   void leave(std::optional<std::string_view> failure);
   bool has_left() const { return own_block_->vitals.phase.load() != Vitals::kRunning; }
-  // Publishes that this rank makes no more calls on a context, and takes back what it lent there.
+  // Publishes that this rank makes no more calls on a context. When it returns, no peer trusts what
+  // this rank lent there, and none writes where it was invited to.
   void abandon(uint64_t context, Fault::Kind cause);
 
   // Whether a rank has left or died.

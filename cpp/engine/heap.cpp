@@ -75,7 +75,7 @@ void Heap::free(std::byte* address, size_t bytes) {
   gaps_[start] = end;
 }
 
-const std::byte* Heap::of_peer(int peer, size_t bytes) {
+std::byte* Heap::of_peer(int peer, size_t bytes) {
   Mapping& mapping = peers_[peer];
   if (bytes > mapping.bytes) {
     if (mapping.base) os::unmap(mapping.base, mapping.bytes);

@@ -1,4 +1,4 @@
-// The memory behind comm.empty: a rank's own part of the segment, which its peers can read.
+// The memory behind comm.empty: a rank's own part of the segment, which its peers can reach.
 #pragma once
 
 #include <atomic>
@@ -28,7 +28,7 @@ class Heap {
   }
 
   // The start of a peer's heap, mapped up to at least `bytes`. Earlier results become invalid.
-  const std::byte* of_peer(int peer, size_t bytes);
+  std::byte* of_peer(int peer, size_t bytes);
 
  private:
   struct Mapping {

@@ -9,6 +9,14 @@ namespace {
 // Below this, copying a message is quicker than waiting for its loan to come back.
 constexpr size_t kLoanBytes = 4 << 10;
 
+// The longest list of loans or invitations, which fits the smallest ring.
+constexpr size_t kListBytes = 4 << 10;
+
+void copy(std::byte* target, const std::byte* source, size_t bytes, bool streaming) {
+  if (bytes == 0 || target == source) return;
+  streaming ? copy_streaming(target, source, bytes) : void(std::memcpy(target, source, bytes));
+}
+
 uint64_t mix(uint64_t chain, uint64_t signature) {
   uint64_t word = (chain ^ signature) * 0x9e3779b97f4a7c15;
   return word ^ (word >> 29);
@@ -26,6 +34,7 @@ void Operation::start(Context& context, const Plan& plan, const Arguments& argum
   slice_ = 0;
   cursor_ = 0;
   loans_.clear();
+  invitations_.clear();
 
   // Chaining the signatures makes any later message expose a disagreement that this one missed.
   context.chain = mix(context.chain, plan.signature);
@@ -56,9 +65,7 @@ bool Operation::run_stages() {
   switch (stage_) {
     case Stage::kAnnounce:
       for (; cursor_ < plan_->large_senders.size(); ++cursor_) {
-        int rank = rank_of(plan_->large_senders[cursor_]);
-        if (!reserve(rank, 0)) return false;
-        publish(rank, Slot::kReady, 0);
+        if (!announce(plan_->large_senders[cursor_])) return false;
       }
       cursor_ = 0;
       stage_ = Stage::kAwaitReady;
@@ -69,6 +76,7 @@ bool Operation::run_stages() {
         Record record;
         if (!peek(rank, record)) return false;
         if (record.kind != Slot::kReady) throw Fault{Fault::kMismatch, rank};
+        if (record.bytes) accept_invitation(plan_->large_receivers[cursor_], record);
         release(rank);
       }
       [[fallthrough]];
@@ -139,17 +147,72 @@ uint64_t Operation::publish(int rank, Slot::Kind kind, size_t bytes) {
   return record;
 }
 
+bool Operation::announce(int peer) {
+  own_invitation_.clear();
+  if (engine_->heap().contains(workspace_.result())) {
+    for (const Instruction& row : plan_->table->rows) {
+      if (row.code != Instruction::kReceive || row.subject != peer) continue;
+      for (int32_t part = 0; part < row.count; ++part) {
+        own_invitation_.push_back(
+            row.is_final ? engine_->heap().offset_of(workspace_.result_of(operands(row)[2 * part]))
+                         : Slot::kUninvited);
+      }
+    }
+  }
+  size_t bytes = own_invitation_.size() * sizeof(uint64_t);
+  if (bytes > kListBytes) bytes = 0;
+  std::byte* target = reserve(rank_of(peer), bytes);
+  if (!target) return false;
+  if (bytes) std::memcpy(target, own_invitation_.data(), bytes);
+  publish(rank_of(peer), Slot::kReady, bytes);
+  return true;
+}
+
+void Operation::accept_invitation(int peer, const Record& ready) {
+  invitations_.resize(plan_->table->operands.size(), Slot::kUninvited);
+  const std::byte* next = ready.payload;
+  for (const Instruction& row : plan_->table->rows) {
+    if (row.code != Instruction::kSend || row.subject != peer) continue;
+    for (int32_t part = 0; part < row.count; ++part, next += sizeof(uint64_t)) {
+      std::memcpy(&invitations_[row.first + 2 * part], next, sizeof(uint64_t));
+    }
+  }
+}
+
+bool Operation::deliver(const Instruction& row) {
+  int rank = rank_of(row.subject);
+  if (!reserve(rank, 0)) return false;
+  auto offset = [&](int32_t part) {
+    return invitations_[row.first + 2 * part] + workspace_.slice_offset();
+  };
+  size_t end = 0;
+  for (int32_t part = 0; part < row.count; ++part) {
+    end = std::max<size_t>(end, offset(part) + workspace_.bytes(operands(row)[2 * part]));
+  }
+  std::byte* heap = engine_->heap().of_peer(rank, end);
+  if (!engine_->begin_delivery(rank, envelope_.context)) throw Fault{Fault::kPeerLost, rank};
+  for (int32_t index = 0; index < row.count; ++index) {
+    const int32_t* part = operands(row) + 2 * index;
+    copy(heap + offset(index), workspace_.place(part[1]), workspace_.bytes(part[0]),
+         workspace_.streams());
+  }
+  engine_->end_delivery();
+  publish(rank, Slot::kDelivered, 0);
+  return true;
+}
+
 bool Operation::send(const Instruction& row) {
   size_t bytes = message_bytes(row);
   if (bytes == 0 && slice_ > 0)
     return true;  // The first slice always goes: it bears the signature.
+  if (!invitations_.empty() && invitations_[row.first] != Slot::kUninvited) return deliver(row);
   if (bytes >= kLoanBytes && can_lend(row)) return lend(row);
   int rank = rank_of(row.subject);
   std::byte* target = reserve(rank, bytes);
   if (!target) return false;
   for (const int32_t *part = operands(row), *end = part + 2 * row.count; part != end; part += 2) {
     size_t part_bytes = workspace_.bytes(part[0]);
-    if (part_bytes) std::memcpy(target, workspace_.place(part[1]), part_bytes);
+    copy(target, workspace_.place(part[1]), part_bytes, false);
     target += part_bytes;
   }
   publish(rank, Slot::kData, bytes);
@@ -158,7 +221,7 @@ bool Operation::send(const Instruction& row) {
 }
 
 bool Operation::can_lend(const Instruction& row) {
-  if (!row.detail || row.count * sizeof(Slot::Extent) > kLoanBytes) return false;
+  if (!row.detail || row.count * sizeof(Slot::Extent) > kListBytes) return false;
   for (const int32_t *part = operands(row), *end = part + 2 * row.count; part != end; part += 2) {
     if (workspace_.count(part[0]) && !engine_->heap().contains(workspace_.place(part[1]))) {
       return false;
@@ -209,6 +272,12 @@ bool Operation::receive(const Instruction& row) {
   int rank = rank_of(row.subject);
   Record record;
   if (!peek(rank, record)) return false;
+  if (record.kind == Slot::kDelivered) {
+    for (const int32_t *part = operands(row), *end = part + 2 * row.count; part != end; part += 2) {
+      workspace_.place(part[1]) = workspace_.result_of(part[0]) + workspace_.slice_offset();
+    }
+    return true;
+  }
   bool lent = record.kind == Slot::kLoan;
   if (record.bytes != (lent ? row.count * sizeof(Slot::Extent) : bytes)) {
     throw Fault{Fault::kMismatch, rank};
@@ -243,11 +312,7 @@ void Operation::fold(const Instruction& row) {
   std::byte* target = workspace_.place(row.subject);
   bool streams = row.is_final && workspace_.streams();
   if (row.count == 1) {
-    const std::byte* source = workspace_.place(operands(row)[0]);
-    if (source == target) return;
-    size_t bytes = workspace_.bytes(row.detail);
-    streams ? copy_streaming(target, source, bytes) : void(std::memcpy(target, source, bytes));
-    return;
+    return copy(target, workspace_.place(operands(row)[0]), workspace_.bytes(row.detail), streams);
   }
   if (sources_.size() < static_cast<size_t>(row.count)) sources_.resize(row.count);
   for (int32_t index = 0; index < row.count; ++index) {

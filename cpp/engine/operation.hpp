@@ -38,6 +38,9 @@ class Operation {
   bool run_stages();
   bool run_rows();
   bool send(const Instruction& row);
+  bool announce(int peer);
+  void accept_invitation(int peer, const Record& ready);
+  bool deliver(const Instruction& row);
   bool lend(const Instruction& row);
   bool can_lend(const Instruction& row);
   bool receive(const Instruction& row);
@@ -66,6 +69,9 @@ class Operation {
   bool moved_ = false;
   Obstacle obstacle_;
   std::vector<uint64_t> loans_;  // By row, once anything is lent: the record of its latest loan.
+  // By operand, once any peer has invited deliveries: where in its heap each part goes.
+  std::vector<uint64_t> invitations_;
+  std::vector<uint64_t> own_invitation_;
   std::vector<const void*> sources_;
 };
 

@@ -17,7 +17,7 @@ struct Instruction {
   int32_t subject;       // A peer, or for kFold the place to write.
   int32_t detail;        // kSend: whether it may lend. kSettle and kReceive: a row. kFold: a block.
   int32_t first, count;  // Its operands.
-  int32_t is_final;      // kFold: nothing reads the target afterwards.
+  int32_t is_final;  // kFold: nothing reads the target afterwards. kReceive: open to its sender.
 };
 
 struct Table {

@@ -45,18 +45,23 @@ struct alignas(kApart) Vitals {
 struct RankBlock {
   Doorbell doorbell;
   Vitals vitals;
-  Journal journal;
+  alignas(kApart) std::atomic<int32_t> writing_to;  // 1 + the rank whose heap it writes, or 0.
+  alignas(kApart) Journal journal;
 };
 
 // A record's header: the one cache line that its receiver polls. The signature travels here.
 struct alignas(64) Slot {
   static constexpr size_t kInlineBytes = 32;
   enum Kind : uint32_t {
-    kData,        // The payload is the data.
-    kLoan,        // The payload is a list of Extents in the sender's heap.
-    kReady,       // The sender has entered the operation, and will take large messages for it.
+    kData,  // The payload is the data.
+    kLoan,  // The payload is a list of Extents in the sender's heap.
+    // The sender has entered the operation, and will take large messages for it. The payload, if
+    // any, invites deliveries: for each part that it expects, an offset in its heap or kUninvited.
+    kReady,
+    kDelivered,   // The data is already where it was invited.
     kCopiedLoan,  // Never sent: a loan whose data the receiver has moved to private memory.
   };
+  static constexpr uint64_t kUninvited = UINT64_MAX;
   struct Extent {
     uint64_t offset, bytes;
   };

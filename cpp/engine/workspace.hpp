@@ -39,6 +39,13 @@ class Workspace {
     return std::clamp<int64_t>(plan_->blocks[block].length - start_, 0, plan_->slice);
   }
   size_t bytes(int32_t block) const { return count(block) * plan_->reduction.working_size; }
+  // How far into each block the open slice starts.
+  size_t slice_offset() const { return start_ * plan_->reduction.working_size; }
+  // The result, if it is one run in working form; or null.
+  std::byte* result() const { return plan_->reduction.store ? nullptr : arguments_.output.plain; }
+  std::byte* result_of(int32_t block) const {
+    return result() + plan_->blocks[block].output_offset * plan_->reduction.item_size;
+  }
   // Whether results go straight to the caller's memory, and are too large to stay in the cache.
   bool streams() const { return streams_; }
 

@@ -90,3 +90,21 @@ def test_a_waiting_rank_publishes_whom_it_waits_for():
     description, site, awaited = tercet.spawn(program, 2, timeout=60)[1]
     assert (description, awaited) == ("allreduce(float32[5], op=sum)", 1)
     assert site.startswith("test_engine.py:")
+
+
+def test_nothing_is_delivered_to_a_rank_that_has_given_up():
+    def program(comm):
+        other, x = twin(comm, 2), comm.empty(1 << 20, np.float32)
+        x[:] = comm.rank
+        if comm.rank == 0:
+            other.barrier()
+        try:
+            comm.broadcast(x, timeout=0.05)
+        except tercet.Error as error:
+            raised = type(error)
+        if comm.rank == 1:
+            other.barrier()
+        other.barrier()
+        return raised, set(x.tolist())
+
+    assert tercet.spawn(program, 2, timeout=60)[1] == (tercet.TimeoutError, {1})

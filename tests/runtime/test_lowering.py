@@ -26,11 +26,20 @@ def shared_places(table, schedule, rank):
     return {under: len(table.inputs) + i for i, under in enumerate(pairs) if under is not None}
 
 
-def execute(rank, table, same, channels):
+def deliver(table, memory, sender, ordinal, values):
+    """Writes a message to its receiver's result at once, where the receiver's table allows it."""
+    row = [r for r in table.rows if r.code == Code.RECEIVE and r.subject == sender][ordinal]
+    if not row.is_final:
+        return None
+    blocks = table.operands[row.first : row.first + 2 * row.length : 2]
+    places = [len(table.inputs) + table.outputs.index(block) for block in blocks]
+    memory.update(zip(places, values, strict=True))
+    return [lambda place=place: memory[place] for place in places]
+
+
+def execute(rank, tables, memories, same, channels, delivers):
     """Yields whenever it would wait. A value is a block, and a count of who is in it."""
-    memory = {
-        same.get(p, p): (table.blocks[b], Counter([rank])) for p, b in enumerate(table.inputs)
-    }
+    table, memory, sends = tables[rank], memories[rank], Counter()
     sent = {}
 
     def read(place):
@@ -45,6 +54,10 @@ def execute(rank, table, same, channels):
                 yield
             # A loan is read as late as possible, so that an early overwrite shows.
             parts = [(lambda p=p: read(p)) if row.detail else read(p) for p in operands[1::2]]
+            if delivers:
+                peer, values = row.subject, [read(place) for place in operands[1::2]]
+                parts = deliver(tables[peer], memories[peer], rank, sends[peer], values) or parts
+                sends[peer] += 1
             sent[index] = parts
             channels[rank, row.subject].append(parts)
         elif row.code == Code.SETTLE:
@@ -66,19 +79,24 @@ def execute(rank, table, same, channels):
     yield {table.blocks[b]: read(len(table.inputs) + i) for i, b in enumerate(table.outputs)}
 
 
+@pytest.mark.parametrize("delivers", [False, True])
 @pytest.mark.parametrize("in_place", [False, True])
 @pytest.mark.parametrize(("collective", "name"), CASES)
-def test_tables_compute_the_collective_in_any_interleaving(collective, name, in_place):
+def test_tables_compute_the_collective_in_any_interleaving(collective, name, in_place, delivers):
     for n in (1, 2, 3, 4, 7, 10):
         schedule = registry.build(collective, name, (n,))
-        channels, running, results = defaultdict(deque), {}, {}
+        channels, running, results, tables, memories = defaultdict(deque), {}, {}, {}, {}
         for rank in range(n):
-            table = lower(schedule, rank, in_place=in_place)
+            table = tables[rank] = lower(schedule, rank, in_place=in_place)
             assert table.scratch_places <= 2 * footprint(schedule)
             sends = [row.length for row in table.rows if row.code == Code.SEND]
             assert max(sends, default=0) <= widest_exchange(schedule)
             same = shared_places(table, schedule, rank) if in_place else {}
-            running[rank] = execute(rank, table, same, channels)
+            memories[rank] = {
+                same.get(place, place): (table.blocks[block], Counter([rank]))
+                for place, block in enumerate(table.inputs)
+            }
+            running[rank] = execute(rank, tables, memories, same, channels, delivers)
 
         rng, stuck = random.Random(n), set()
         while running:

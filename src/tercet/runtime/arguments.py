@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 import time
 from numbers import Real
 from typing import Any
@@ -27,12 +28,12 @@ def check_root(root: object, size: int) -> int:
     return rank
 
 
-def _non_negative(value: object, name: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
+def _non_negative(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not issubclass(type(value), Real):
         raise TypeError(f"{name} must be a number, not {brief(value)}")
-    if not float(value) >= 0:
+    if not value >= 0:
         raise ValueError(f"{name} must be zero or more, not {value}")
-    return float(value)
+    return math.inf if isinstance(value, int) and value > sys.float_info.max else float(value)
 
 
 def deadline_after(timeout: object) -> float:
@@ -48,7 +49,7 @@ def check_weight(weight: object, op: object) -> float | None:
     if isinstance(weight, np.ndarray) and weight.ndim == 0:
         weight = weight.item()
     if math.isinf(number := _non_negative(weight, "weight")):
-        raise ValueError(f"weight must be finite, not {weight}")
+        raise ValueError(f"weight must be finite, not {brief(weight)}")
     return number
 
 

@@ -1,7 +1,10 @@
 """Dicts of arrays: matched by key, and sent as one vector for each dtype."""
 
 from collections.abc import Callable, Mapping, MutableMapping
+from enum import Enum
 from math import prod
+from numbers import Number
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -18,8 +21,7 @@ from tercet.runtime.results import LateResult, Result, same_elements, writable
 def reduce(group: Group, options: Options, x: Mapping[Any, Any], out: Any) -> Any:
     """Reduce or allreduce."""
     operands = read_all(x)
-    for operand in operands.values() or [read(0)]:
-        check_op(options.op, operand)
+    check_ops(options.op, operands)
     forms = {key: operand.form for key, operand in operands.items()}
     if not collectives.has_result(group, options):
         _run(group, options, forms, operands, {})
@@ -69,9 +71,25 @@ def broadcast_blind(group: Group, options: Options, out: Any) -> Any:
 
 def read_all(x: Mapping[Any, Any]) -> dict[Any, Operand]:
     for key in x:
-        if " at 0x" in repr(key) and not isinstance(key, str | bytes):
+        if not _prints_alike(key):
             raise TypeError(f"the key {brief(key)} cannot be matched across ranks; use a string")
     return {key: read(value, f"x[{key!r}]") for key, value in x.items()}
+
+
+def _prints_alike(key: object) -> bool:
+    """Whether equal keys have the same repr in every process: that is what the ranks compare."""
+    if isinstance(key, tuple):
+        return all(map(_prints_alike, key))
+    return isinstance(key, str | bytes | Number | np.generic | Enum | PurePath | None)
+
+
+def check_ops(op: object, operands: dict[Any, Operand]) -> None:
+    check_op(op, read(0))  # A mistake in the op itself belongs to no key.
+    for key, operand in operands.items():
+        try:
+            check_op(op, operand)
+        except TypeError as error:
+            raise TypeError(f"for the key {key!r}, {error}") from None
 
 
 def calls(options: Options, forms: dict[Any, Form]) -> list[tuple[Call, list[Any]]]:
@@ -132,7 +150,7 @@ def _run(
     inputs = {key: operand.array for key, operand in operands.items()}
     in_place = _untangle(inputs, results)
     operations = calls(options, forms)
-    divisor = group.divisor(options, operations[0][0].description)
+    scaling = group.scaling(options, operations[0][0].description)
     for call, keys in operations:
         outputs = [results[key].arrays for key in keys] if results else []
         group.run(
@@ -142,7 +160,7 @@ def _run(
             [arrays[0] for arrays in outputs],
             ranks=[array for arrays in outputs for array in arrays[1:]],
             in_place=in_place,
-            divisor=divisor,
+            scaling=scaling,
         )
 
 

@@ -72,10 +72,12 @@ def deliver(
     if x is not None:
         source, in_place = separate(x.array, outputs, own_rows)
         inputs = [source]
-    divisor = group.divisor(options, call.description)
+    scaling = group.scaling(options, call.description)
     group.run(
-        call, options, inputs, outputs[:1], ranks=outputs[1:], in_place=in_place, divisor=divisor
+        call, options, inputs, outputs[:1], ranks=outputs[1:], in_place=in_place, scaling=scaling
     )
+    if result is not None and scaling.divisor == 0:  # Only now, because later ranks need this one.
+        raise ZeroDivisionError(f"{call.description}: the weight of every rank so far is zero")
     return None if result is None else result.finish()
 
 
@@ -101,6 +103,6 @@ def shortcut(
         form and form.shape,
         fills,
         located,
-        group.divisor(options, call.description),
+        group.scaling(options, call.description).divisor,
         group.rank,
     )

@@ -160,7 +160,7 @@ def _remedy(descriptions: list[str]) -> str:
     if differ(r"\(number"):
         return "Either every rank passes a Python number, or every rank passes an array."
     if differ(r"\((.*?)\[[\d*, ]*\]"):
-        return "Every rank must pass the same dtype. Convert with astype first."
+        return "Every rank must pass the same dtype. Convert with astype; an empty list is float64."
     if differ(r"counts=\[.*\]"):
         return "Every rank must pass the same counts."
     if descriptions[0].split("(")[0].endswith("v"):

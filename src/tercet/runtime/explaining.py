@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from tercet.runtime import batches, collectives
 from tercet.runtime.group import REDUCING, Group
 from tercet.runtime.operands import read
-from tercet.runtime.reductions import check_op
 from tercet.runtime.selection import Explanation
 from tercet.schedules.collectives import Collective, parse_collective
 
@@ -21,8 +20,8 @@ def explain(group: Group, name: str, x: object, op: str, algorithm: object) -> E
         call = collectives.barrier_call(options)
     elif isinstance(x, Mapping) and collective in _TAKES_DICTS:
         operands = batches.read_all(x)
-        for operand in operands.values() if reduces else []:
-            check_op(op, operand)
+        if reduces:
+            batches.check_ops(op, operands)
         calls = batches.calls(options, {key: each.form for key, each in operands.items()})
         call = max((call for call, _ in calls), key=lambda call: call.size_bytes(group.size))
     else:

@@ -64,6 +64,16 @@ class Options(NamedTuple):
         )
 
 
+class Scaling(NamedTuple):
+    """A mean adds up weight * x, and divides the sum by `divisor`."""
+
+    weight: float = 1
+    divisor: float = 1
+
+
+_UNSCALED = Scaling()
+
+
 class Group:
     def __init__(self, engine: _core.Engine, context_id: int, members: Sequence[int]) -> None:
         self.engine = engine
@@ -105,13 +115,12 @@ class Group:
         *,
         ranks: list[Array] | None = None,
         in_place: bool = False,
-        divisor: float = 1,
+        scaling: Scaling = _UNSCALED,
     ) -> None:
         """Runs one operation on the inputs end to end, into the outputs end to end."""
-        weight = 1 if options.weight is None else options.weight
         native = self.plan(call, in_place)
         self.context.run(
-            native, inputs, outputs, ranks or [], weight, divisor, self.rank, options.deadline
+            native, inputs, outputs, ranks or [], *scaling, self.rank, options.deadline
         )
 
     def exchange(self, own: Array, options: Options, description: str, signature: str) -> Array:
@@ -121,14 +130,17 @@ class Group:
         self.run(call, options, [own], [rows])
         return rows
 
-    def divisor(self, options: Options, description: str) -> float:
-        """What a mean divides this rank's sum by. With weights, finding it is a collective."""
+    def scaling(self, options: Options, description: str) -> Scaling:
+        """How a mean scales on this rank. With weights, finding that is a collective."""
         counted = {Collective.SCAN: self.rank + 1, Collective.EXSCAN: self.rank}
         ranks = counted.get(options.collective, self.size)
         if options.weight is None:
-            return ranks
+            return Scaling(1, ranks)
         own = np.array(options.weight)
         weights = self.exchange(own, options, description, f"weights of {description}").tolist()
         if not any(weights):
             raise ZeroDivisionError(f"{description}: the weight of every rank is zero")
-        return math.fsum(weights[:ranks])
+        # Only their ratios matter. A power of two brings them near 1, and rounds nothing.
+        exponent = math.frexp(max(weights))[1]
+        weights = [math.ldexp(weight, -exponent) for weight in weights]
+        return Scaling(weights[self.rank], math.fsum(weights[:ranks]))

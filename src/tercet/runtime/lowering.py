@@ -63,6 +63,9 @@ class _Lowering:
         # For each place, the sends (row, step) that may have lent it.
         self.loans: dict[int, list[tuple[int, int]]] = {}
 
+        # For each place, who has used it: a send (peer, step), or None for this rank's folds.
+        self.users: dict[int, set[tuple[int, int] | None]] = {}
+
         self.uses_left: dict[Value, int] = {}
         for action in flow.actions:
             folds = action.folds if isinstance(action, Compute) else []
@@ -101,6 +104,7 @@ class _Lowering:
         for place in places if stable else []:
             memory = self.same_memory.get(place, place)
             self.loans.setdefault(memory, []).append((len(self.rows), send.step))
+        self._note_use(places, (send.peer, send.step))
         self._emit(Code.SEND, self.real_rank(send.peer), stable, self._parts(send.parts))
         self._use(send.parts)
 
@@ -114,14 +118,38 @@ class _Lowering:
         self._reclaim([self.place[fold] for fold in compute.folds], compute.step)
 
         first_row = len(self.rows)
+        is_open = self._is_open_to_sender(compute)
         for peer, parts in compute.messages.items():
-            self._emit(Code.RECEIVE, self.real_rank(peer), first_row, self._parts(parts))
+            self._emit(Code.RECEIVE, self.real_rank(peer), first_row, self._parts(parts), is_open)
         receives = self.rows[first_row:]
         for fold in compute.folds:
             place, sources = self.place[fold], [self.place[each] for each in fold.operands]
             is_final = place < self.first_scratch and fold not in self.uses_left
+            self._note_use([place, *sources], None)
             self._emit(Code.FOLD, place, self._number(fold.block), sources, is_final)
         self.rows += [row._replace(code=Code.RELEASE) for row in receives]
+
+    def _note_use(self, places: list[int], user: tuple[int, int] | None) -> None:
+        for place in places:
+            self.users.setdefault(self.same_memory.get(place, place), set()).add(user)
+
+    def _is_open_to_sender(self, compute: Compute) -> bool:
+        """Whether a lone message may be written straight to the result, however early it is sent.
+
+        It may if nothing has used those places but messages that its sender must have read by then.
+        """
+        if len(compute.messages) != 1:
+            return False
+        ((peer, parts),) = compute.messages.items()
+        return len(parts) == len(compute.folds) and all(
+            len(fold.operands) == 1
+            and self.place[fold] == self.home.get(fold.block)
+            and all(
+                user is not None and user[0] == peer and user[1] < compute.step
+                for user in self.users.get(self.place[fold], ())
+            )
+            for fold in compute.folds
+        )
 
     def _is_live(self, value: Value) -> bool:
         return self.uses_left.get(value, 0) > 0 or value in self.results

@@ -17,7 +17,7 @@ from tercet.schedules.model import Schedule
 from tercet.schedules.view import footprint, widest_exchange
 
 # A slice of a block, with its copy in staging and its result, should fit a core's own cache.
-_SLICE_BYTES = 128 << 10
+_SLICE_BYTES = 256 << 10
 # With 4 MiB of staging, this keeps a rank under 8 MiB.
 _SCRATCH_BYTES = 3 << 20
 # A peer gets no more than this of an operation before it has entered that operation.

@@ -34,7 +34,9 @@ class Row(NamedTuple):
     detail: int
     first: int  # Where its operands start.
     length: int  # How many parts, or for FOLD how many places.
-    is_final: bool = False  # A FOLD whose result no later row reads.
+    # A FOLD whose result no later row reads. Or a RECEIVE whose parts are only copied to their
+    # result places, which its sender may therefore write itself.
+    is_final: bool = False
 
 
 class Table(NamedTuple):
