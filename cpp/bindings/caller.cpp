@@ -7,7 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.hpp"
-#include "engine/waiting.hpp"
+#include "bindings/interpreter.hpp"
 
 using namespace nb::literals;
 
@@ -16,26 +16,6 @@ namespace {
 
 // From this size on, an operation lets other threads run even if it never has to wait.
 constexpr size_t kLetGoBytes = 64 << 10;
-
-class Interpreter final : public Host {
- public:
-  void let_go() override {
-    if (!thread_) thread_ = PyEval_SaveThread();
-  }
-  // Not in a destructor: during shut-down, Python ends a daemon thread from inside this call.
-  void take_back() {
-    if (thread_) PyEval_RestoreThread(std::exchange(thread_, nullptr));
-  }
-  bool interrupted() override {
-    take_back();
-    if (PyErr_CheckSignals() != 0) return true;
-    let_go();
-    return false;
-  }
-
- private:
-  PyThreadState* thread_ = nullptr;
-};
 
 // "file:line" of the Python code that is calling. Finding the line is slow, so it is remembered.
 const std::shared_ptr<const Label>& current_site() {
@@ -111,7 +91,7 @@ Buffer buffer_of(const FlatView& view, const Plan& plan) {
 
 void run_on_arrays(Caller& caller, const Plan& plan, const nb::list& inputs,
                    const nb::list& outputs, const nb::list& ranks, double weight, double divisor,
-                   int64_t rank, double deadline) {
+                   int64_t rank, double deadline, bool is_last) {
   FlatView input = view_of(inputs, plan.input_bytes, false);
   FlatView output = view_of(outputs, plan.output_bytes, true);
   size_t rank_bytes = plan.output_bytes / plan.reduction.item_size * sizeof(int64_t);
@@ -120,6 +100,7 @@ void run_on_arrays(Caller& caller, const Plan& plan, const nb::list& inputs,
              {buffer_of(input, plan), buffer_of(output, plan), ranks.size() ? &winners : nullptr,
               Scaling{weight, divisor, rank}},
              deadline);
+  caller.unfinished = !is_last;
 }
 
 }  // namespace
@@ -133,6 +114,14 @@ Caller::Scope::Scope(Caller& caller, nb::handle self) : caller_(caller) {
   caller.call_counted = false;
   const auto& site = current_site();
   if (site != caller.site) caller.site = site;
+}
+
+Caller::Scope::~Scope() {
+  caller_.busy = false;
+  // An exception came between two operations of the call, and the others are left in its middle.
+  if (std::exchange(caller_.unfinished, false) && !std::exchange(caller_.broken, true)) {
+    caller_.context.engine->abandon(caller_.context.id, Fault::kInterrupted);
+  }
 }
 
 void Caller::run(const Plan& plan, const Arguments& arguments, double deadline) {
@@ -200,9 +189,10 @@ void bind_caller(nb::module_& module) {
       .def_prop_ro("members", [](const Caller& self) { return self.context.members; })
       .def_prop_ro("sequence", [](const Caller& self) { return self.context.sequence; })
       .def_ro("broken", &Caller::broken)
+      .def_rw("unfinished", &Caller::unfinished)
       .def_rw("failure", &Caller::failure, "failure"_a.none())
       .def("run", &run_on_arrays, "plan"_a, "inputs"_a, "outputs"_a, "ranks"_a, "weight"_a,
-           "divisor"_a, "rank"_a, "deadline"_a);
+           "divisor"_a, "rank"_a, "deadline"_a, "is_last"_a);
 }
 
 }  // namespace tercet

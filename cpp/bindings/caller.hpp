@@ -55,7 +55,7 @@ struct Caller {
   class Scope {
    public:
     Scope(Caller& caller, nb::handle self);
-    ~Scope() { caller_.busy = false; }
+    ~Scope();
 
    private:
     Caller& caller_;
@@ -70,6 +70,7 @@ struct Caller {
   bool broken = false;
   bool busy = false;
   bool call_counted = false;
+  bool unfinished = false;  // The current call has made some of its operations, but not all.
   std::shared_ptr<const Label> site;
   std::unordered_map<ShortcutKey, Memo, ShortcutKey::Hash> memos;
 };

@@ -7,6 +7,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "bindings/bindings.hpp"
+#include "bindings/interpreter.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -56,11 +57,10 @@ struct Allocation {
 };
 
 auto allocate(std::shared_ptr<Engine> engine, size_t bytes) {
-  std::byte* address;
-  {
-    nb::gil_scoped_release released;
-    address = engine->heap().allocate(bytes);
-  }
+  Interpreter interpreter;
+  interpreter.let_go();
+  std::byte* address = engine->heap().allocate(bytes);
+  interpreter.take_back();
   nb::capsule owner(new Allocation{std::move(engine), address, bytes}, [](void* pointer) noexcept {
     std::unique_ptr<Allocation> allocation(static_cast<Allocation*>(pointer));
     // A forked child sees its parent's arrays, and must not free them.

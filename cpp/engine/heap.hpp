@@ -27,7 +27,7 @@ class Heap {
            reinterpret_cast<uintptr_t>(base_.load(std::memory_order_relaxed));
   }
 
-  // The start of a peer's heap, mapped up to at least `bytes`. Earlier results become invalid.
+  // The start of a peer's heap, mapped up to at least `bytes`. Growing it moves it.
   std::byte* of_peer(int peer, size_t bytes);
 
  private:

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <mutex>
+#include <utility>
 
 namespace tercet {
 namespace {
@@ -33,6 +34,7 @@ void Operation::start(Context& context, const Plan& plan, const Arguments& argum
   stage_ = Stage::kAnnounce;
   slice_ = 0;
   cursor_ = 0;
+  forwarded_ = false;
   loans_.clear();
   invitations_.clear();
 
@@ -108,7 +110,7 @@ bool Operation::run_rows() {
     const Instruction& row = rows[cursor_];
     switch (row.code) {
       case Instruction::kSend:
-        if (!send(row)) return false;
+        if (!std::exchange(forwarded_, false) && !send(row)) return false;
         break;
       case Instruction::kSettle:
         if (!loans_.empty() && !await_return(row.detail)) return false;
@@ -171,33 +173,67 @@ bool Operation::announce(int peer) {
 void Operation::accept_invitation(int peer, const Record& ready) {
   invitations_.resize(plan_->table->operands.size(), Slot::kUninvited);
   const std::byte* next = ready.payload;
+  size_t end = 0;
   for (const Instruction& row : plan_->table->rows) {
     if (row.code != Instruction::kSend || row.subject != peer) continue;
     for (int32_t part = 0; part < row.count; ++part, next += sizeof(uint64_t)) {
-      std::memcpy(&invitations_[row.first + 2 * part], next, sizeof(uint64_t));
+      uint64_t& offset = invitations_[row.first + 2 * part];
+      std::memcpy(&offset, next, sizeof offset);
+      if (offset == Slot::kUninvited) continue;
+      const BlockExtent& block = plan_->blocks[operands(row)[2 * part]];
+      end = std::max<size_t>(end, offset + block.length * plan_->reduction.working_size);
     }
   }
+  // Map it all now: doing so during a delivery could move a loan that is being read.
+  engine_->heap().of_peer(rank_of(peer), end);
+}
+
+bool Operation::is_invited(const Instruction& row) const {
+  return !invitations_.empty() && invitations_[row.first] != Slot::kUninvited;
+}
+
+// Returns the address to which the offsets of the row's invitations are relative, in this slice.
+std::byte* Operation::begin_delivery(const Instruction& row) {
+  int rank = rank_of(row.subject);
+  std::byte* heap = engine_->heap().of_peer(rank, 0);
+  if (!engine_->begin_delivery(rank, envelope_.context)) throw Fault{Fault::kPeerLost, rank};
+  return heap + workspace_.slice_offset();
+}
+
+void Operation::end_delivery(const Instruction& row) {
+  engine_->end_delivery();
+  publish(rank_of(row.subject), Slot::kDelivered, 0);
 }
 
 bool Operation::deliver(const Instruction& row) {
-  int rank = rank_of(row.subject);
-  if (!reserve(rank, 0)) return false;
-  auto offset = [&](int32_t part) {
-    return invitations_[row.first + 2 * part] + workspace_.slice_offset();
-  };
-  size_t end = 0;
-  for (int32_t part = 0; part < row.count; ++part) {
-    end = std::max<size_t>(end, offset(part) + workspace_.bytes(operands(row)[2 * part]));
-  }
-  std::byte* heap = engine_->heap().of_peer(rank, end);
-  if (!engine_->begin_delivery(rank, envelope_.context)) throw Fault{Fault::kPeerLost, rank};
-  for (int32_t index = 0; index < row.count; ++index) {
-    const int32_t* part = operands(row) + 2 * index;
-    copy(heap + offset(index), workspace_.place(part[1]), workspace_.bytes(part[0]),
+  if (!reserve(rank_of(row.subject), 0)) return false;
+  std::byte* base = begin_delivery(row);
+  for (int32_t at = 0; at < 2 * row.count; at += 2) {
+    const int32_t* part = operands(row) + at;
+    copy(base + invitations_[row.first + at], workspace_.place(part[1]), workspace_.bytes(part[0]),
          workspace_.streams());
   }
-  engine_->end_delivery();
-  publish(rank, Slot::kDelivered, 0);
+  end_delivery(row);
+  return true;
+}
+
+// Folds `sources_` into `target` and into the message of `row` at once, if that can go right now.
+bool Operation::forward(const Instruction& row, Target target, size_t source_count) {
+  const FoldTwice fold_twice = plan_->reduction.fold_twice;
+  size_t bytes = message_bytes(row), count = workspace_.count(operands(row)[0]);
+  bool invited = is_invited(row);
+  if (!fold_twice || bytes < kLoanBytes || (!invited && can_lend(row))) return false;
+  int rank = rank_of(row.subject);
+  std::byte* staging = reserve(rank, invited ? 0 : bytes);
+  if (!staging) return false;
+  if (invited) {
+    Target result{begin_delivery(row) + invitations_[row.first], workspace_.streams()};
+    fold_twice(target, result, sources_.data(), source_count, count);
+    end_delivery(row);
+  } else {
+    fold_twice(target, {staging}, sources_.data(), source_count, count);
+    publish(rank, Slot::kData, bytes);
+  }
   return true;
 }
 
@@ -205,7 +241,7 @@ bool Operation::send(const Instruction& row) {
   size_t bytes = message_bytes(row);
   if (bytes == 0 && slice_ > 0)
     return true;  // The first slice always goes: it bears the signature.
-  if (!invitations_.empty() && invitations_[row.first] != Slot::kUninvited) return deliver(row);
+  if (is_invited(row)) return deliver(row);
   if (bytes >= kLoanBytes && can_lend(row)) return lend(row);
   int rank = rank_of(row.subject);
   std::byte* target = reserve(rank, bytes);
@@ -317,6 +353,11 @@ void Operation::fold(const Instruction& row) {
   if (sources_.size() < static_cast<size_t>(row.count)) sources_.resize(row.count);
   for (int32_t index = 0; index < row.count; ++index) {
     sources_[index] = workspace_.place(operands(row)[index]);
+  }
+  if (row.forward) {
+    forwarded_ = forward(plan_->table->rows[row.forward], {target, streams}, row.count);
+    if (forwarded_) return;
+    streams = false;  // The send will read it back.
   }
   const Reduction& reduction = plan_->reduction;
   (streams ? reduction.fold_streaming : reduction.fold)(target, sources_.data(), row.count, count);

@@ -1,7 +1,7 @@
 // The executor: runs a plan over shared memory, and pauses wherever it would have to wait.
 //
 // An operation never waits and holds nothing while it is paused, so any thread can advance any
-// number of them in turn.
+// number of them in turn. Those in flight together must be on different contexts.
 #pragma once
 
 #include <vector>
@@ -40,7 +40,11 @@ class Operation {
   bool send(const Instruction& row);
   bool announce(int peer);
   void accept_invitation(int peer, const Record& ready);
+  bool is_invited(const Instruction& row) const;
+  std::byte* begin_delivery(const Instruction& row);
+  void end_delivery(const Instruction& row);
   bool deliver(const Instruction& row);
+  bool forward(const Instruction& row, Target target, size_t source_count);
   bool lend(const Instruction& row);
   bool can_lend(const Instruction& row);
   bool receive(const Instruction& row);
@@ -67,6 +71,7 @@ class Operation {
   int64_t slice_ = 0;
   size_t cursor_ = 0;
   bool moved_ = false;
+  bool forwarded_ = false;  // The next kSend has already gone, with its fold.
   Obstacle obstacle_;
   std::vector<uint64_t> loans_;  // By row, once anything is lent: the record of its latest loan.
   // By operand, once any peer has invited deliveries: where in its heap each part goes.

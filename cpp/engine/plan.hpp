@@ -18,6 +18,7 @@ struct Instruction {
   int32_t detail;        // kSend: whether it may lend. kSettle and kReceive: a row. kFold: a block.
   int32_t first, count;  // Its operands.
   int32_t is_final;  // kFold: nothing reads the target afterwards. kReceive: open to its sender.
+  int32_t forward;   // kFold: the kSend that can go in the same pass, or 0.
 };
 
 struct Table {

@@ -43,8 +43,9 @@ template <class Op>
 }
 
 template <class V>
-TERCET_INLINE void write_block(char* address, V v, bool streaming) {
-  if (__builtin_expect(streaming, false)) {
+TERCET_INLINE void write_block(Target target, size_t at, V v) {
+  char* address = static_cast<char*>(target.address) + at;
+  if (__builtin_expect(target.streaming, false)) {
     write_streaming(address, v);
   } else {
     write<sizeof(V)>(address, v);
@@ -53,43 +54,54 @@ TERCET_INLINE void write_block(char* address, V v, bool streaming) {
 
 // With a fixed number of sources their addresses stay in registers.
 template <class Op, size_t... Rest>
-TERCET_INLINE void fold_fixed(char* target, const void* const* sources, size_t at, size_t end,
-                              bool streaming) {
+TERCET_INLINE void fold_fixed(Target first, Target second, const void* const* sources, size_t at,
+                              size_t end) {
   using V = Block<Op, kWide>;
   const char* const from[] = {static_cast<const char*>(sources[0]),
                               static_cast<const char*>(sources[Rest])...};
   for (; at < end; at += sizeof(V)) {
     auto result = Op::enter(read<V>(from[0] + at));
     ((result = Op::combine(result, Op::enter(read<V>(from[Rest] + at)))), ...);
-    write_block(target + at, Op::leave(result), streaming);
+    const V value = Op::leave(result);
+    write_block(first, at, value);
+    if (second.address) write_block(second, at, value);
   }
 }
 
 template <class Op>
-[[gnu::noinline]] void fold_long(char* target, const void* const* sources, size_t source_count,
-                                 size_t bytes, bool streaming) {
+[[gnu::noinline]] void fold_long(Target first, Target second, const void* const* sources,
+                                 size_t source_count, size_t bytes) {
   using V = Block<Op, kWide>;
+  auto* target = static_cast<char*>(first.address);
+  auto* twin = static_cast<char*>(second.address);
   // A complex number may be aligned only to its parts. Then no whole number of them aligns it.
   const size_t gap = -reinterpret_cast<uintptr_t>(target) % sizeof(V);
   const bool align = bytes >= kLongRun && gap % Op::kItemSize == 0;
-  streaming = streaming && align;
   const size_t begin = align ? gap : 0;
   const size_t end = bytes - (bytes - begin) % sizeof(V);
+  first.streaming &= align;
+  second.streaming &= align && (reinterpret_cast<uintptr_t>(twin) + begin) % sizeof(V) == 0;
 
   if (begin > 0) fold_short<Op>(target, sources, source_count, 0, begin);
   if (source_count == 2) {
-    fold_fixed<Op, 1>(target, sources, begin, end, streaming);
+    fold_fixed<Op, 1>(first, second, sources, begin, end);
   } else if (source_count == 3) {
-    fold_fixed<Op, 1, 2>(target, sources, begin, end, streaming);
+    fold_fixed<Op, 1, 2>(first, second, sources, begin, end);
   } else if (source_count == 4) {
-    fold_fixed<Op, 1, 2, 3>(target, sources, begin, end, streaming);
+    fold_fixed<Op, 1, 2, 3>(first, second, sources, begin, end);
   } else {
     for (size_t at = begin; at < end; at += sizeof(V)) {
-      write_block(target + at, fold_block<Op, V>(sources, source_count, at), streaming);
+      const V value = fold_block<Op, V>(sources, source_count, at);
+      write_block(first, at, value);
+      if (twin) write_block(second, at, value);
     }
   }
   if (end < bytes) fold_short<Op>(target, sources, source_count, end, bytes);
-  if (streaming) fence_streaming();
+  if (twin) {
+    __builtin_memcpy(twin, target, begin);
+    __builtin_memcpy(twin + end, target + end, bytes - end);
+  }
+  if (first.streaming || second.streaming) fence_streaming();
 }
 
 // An element of ItemSize bytes may hold several of the operation's, so that types share loops.
@@ -99,8 +111,14 @@ void fold(void* target, const void* const* sources, size_t source_count, size_t 
   if (bytes < sizeof(Block<Op, kWide>)) {
     fold_short<Op>(static_cast<char*>(target), sources, source_count, 0, bytes);
   } else {
-    fold_long<Op>(static_cast<char*>(target), sources, source_count, bytes, Streaming);
+    fold_long<Op>({target, Streaming}, {}, sources, source_count, bytes);
   }
+}
+
+template <class Op, size_t ItemSize>
+void fold_twice(Target first, Target second, const void* const* sources, size_t source_count,
+                size_t count) {
+  fold_long<Op>(first, second, sources, source_count, count * ItemSize);
 }
 
 template <class Stage>

@@ -106,6 +106,13 @@ Number truth(const Number& x, const Scaling&) {
   return {value, double(value), 0, 0, Number::kBool, x.faults, 0};
 }
 
+// A bool counts as an integer in a sum, even where there is nothing to add it to.
+Number counted(const Number& x, const Scaling&) {
+  Number result = x;
+  if (x.kind == Number::kBool) result.kind = Number::kInt;
+  return result;
+}
+
 Number ranked(const Number& x, const Scaling& scaling) {
   Number result = x;
   result.extra = static_cast<int32_t>(scaling.rank);
@@ -150,7 +157,7 @@ Reduction folding(Load load = nullptr, Store store = nullptr) {
 Reduction find_number(const Query& query) {
   switch (query.op) {
     case Op::kSum:
-      return folding<sum>();
+      return folding<sum>(load<counted>);
     case Op::kProd:
       return folding<product>();
     case Op::kMin:

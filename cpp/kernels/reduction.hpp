@@ -25,6 +25,16 @@ struct Scaling {
 // Swapping the two operands of any one `op` changes no bit of the result.
 using Fold = void (*)(void* target, const void* const* sources, size_t source_count, size_t count);
 
+// Where a fold writes, and whether past the cache.
+struct Target {
+  void* address = nullptr;
+  bool streaming = false;
+};
+
+// A Fold that also writes its result to a second range. That too may be exactly a source.
+using FoldTwice = void (*)(Target first, Target second, const void* const* sources,
+                           size_t source_count, size_t count);
+
 using Load = void (*)(void* working, const void* input, size_t count, const Scaling&);
 
 // `ranks` receives the winners of minloc and maxloc, and is null for the other operations.
@@ -33,11 +43,12 @@ using Store = void (*)(void* output, int64_t* ranks, const void* working, size_t
 
 struct Reduction {
   Fold fold = nullptr;
-  Fold fold_streaming = nullptr;  // The same bits, written past the cache where that is possible.
-  Load load = nullptr;            // Null where the input is already in working form.
-  Store store = nullptr;          // Null where the working form is the result.
-  size_t item_size = 1;           // Bytes in an element of the input, and of the output.
-  size_t working_size = 1;        // Bytes in a working element: a power of two, at most 32.
+  Fold fold_streaming = nullptr;   // The same bits, written past the cache where that is possible.
+  Load load = nullptr;             // Null where the input is already in working form.
+  Store store = nullptr;           // Null where the working form is the result.
+  size_t item_size = 1;            // Bytes in an element of the input, and of the output.
+  size_t working_size = 1;         // Bytes in a working element: a power of two, at most 32.
+  FoldTwice fold_twice = nullptr;  // Null where the fold is not vectorised.
 };
 
 struct ReductionRequest {

@@ -15,7 +15,8 @@ Reduction folding(Load load = nullptr, Store store = nullptr, size_t item_size =
           load,
           store,
           item_size,
-          WorkingSize};
+          WorkingSize,
+          fold_twice<Operation, WorkingSize>};
 }
 
 // The operations that need to know only a type's size, and what is true in it.

@@ -88,6 +88,7 @@ class Shortcut:
     ) -> None: ...
 
 class Context:
+    unfinished: bool
     failure: tuple[type[BaseException], str] | None
     def __init__(
         self,
@@ -116,6 +117,7 @@ class Context:
         divisor: float,
         rank: int,
         deadline: float,
+        is_last: bool,
     ) -> None: ...
 
 def method(

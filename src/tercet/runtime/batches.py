@@ -15,7 +15,7 @@ from tercet.runtime.group import Group, Options
 from tercet.runtime.operands import NUMBER, Array, Form, Operand, brief, read
 from tercet.runtime.plans import Call
 from tercet.runtime.reductions import LOCATING, check_op
-from tercet.runtime.results import LateResult, Result, same_elements, writable
+from tercet.runtime.results import LateResult, Result, overlap, same_elements, writable
 
 
 def reduce(group: Group, options: Options, x: Mapping[Any, Any], out: Any) -> Any:
@@ -76,6 +76,12 @@ def read_all(x: Mapping[Any, Any]) -> dict[Any, Operand]:
     return {key: read(value, f"x[{key!r}]") for key, value in x.items()}
 
 
+def _key_text(key: object) -> str:
+    if isinstance(key, tuple):
+        return f"({', '.join(map(_key_text, key))},)"
+    return repr(key.item() if isinstance(key, np.generic) else key)
+
+
 def _prints_alike(key: object) -> bool:
     """Whether equal keys have the same repr in every process: that is what the ranks compare."""
     if isinstance(key, tuple):
@@ -95,7 +101,7 @@ def check_ops(op: object, operands: dict[Any, Operand]) -> None:
 def calls(options: Options, forms: dict[Any, Form]) -> list[tuple[Call, list[Any]]]:
     """One operation for each dtype, with the keys that it carries in order."""
     by_dtype: dict[np.dtype[Any], list[Any]] = {}
-    for key in sorted(forms, key=repr):
+    for key in sorted(forms, key=_key_text):
         by_dtype.setdefault(forms[key].dtype, []).append(key)
     description = _describe(options, forms)
     # An empty dict still makes one operation, which checks that the others' are empty too.
@@ -106,7 +112,7 @@ def calls(options: Options, forms: dict[Any, Form]) -> list[tuple[Call, list[Any
 
 
 def _describe(options: Options, forms: dict[Any, Form]) -> str:
-    entries = ", ".join(f"{key!r}: {forms[key]}" for key in sorted(forms, key=repr))
+    entries = ", ".join(f"{_key_text(key)}: {forms[key]}" for key in sorted(forms, key=_key_text))
     return options.describe(f"{{{entries}}}")
 
 
@@ -161,6 +167,7 @@ def _run(
             ranks=[array for arrays in outputs for array in arrays[1:]],
             in_place=in_place,
             scaling=scaling,
+            is_last=call is operations[-1][0],
         )
 
 
@@ -174,19 +181,19 @@ def _untangle(inputs: dict[Any, Array], results: dict[Any, Result]) -> bool:
         for key, result in results.items()
         if key in inputs and same_elements(inputs[key], result.arrays[0])
     }
-    spans: list[tuple[int, int, list[Any]]] = [
-        (*byte_bounds(array), [])
-        for key, array in inputs.items()
-        if key not in twins and array.size
-    ]
-    for key, result in results.items():
-        spans += [(*byte_bounds(array), [key]) for array in result.arrays if array.size]
-    spans.sort(key=lambda span: span[:2])
-    tangled, reach = set(), 0
-    for index, (start, end, written) in enumerate(spans):
-        if start < reach or (index + 1 < len(spans) and spans[index + 1][0] < end):
-            tangled.update(written)
-        reach = max(reach, end)
+    # Each array, with the key of the result that it belongs to if it is written.
+    arrays: list[tuple[Array, list[Any]]] = [(x, []) for k, x in inputs.items() if k not in twins]
+    arrays += [(array, [key]) for key, result in results.items() for array in result.arrays]
+    spans = sorted((*byte_bounds(array), index) for index, (array, _) in enumerate(arrays))
+    tangled: set[Any] = set()
+    open_spans: list[tuple[int, int]] = []
+    for start, end, index in spans:
+        open_spans = [span for span in open_spans if span[0] > start]
+        array, keys = arrays[index]
+        for other, other_keys in (arrays[span[1]] for span in open_spans):
+            if (keys or other_keys) and overlap(array, other):
+                tangled.update(keys, other_keys)
+        open_spans.append((end, index))
     for key in tangled:
         results[key].detour()
     return bool(twins - tangled)

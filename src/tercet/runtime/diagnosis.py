@@ -96,7 +96,7 @@ def _refusal(context: _core.Context) -> BaseException:
         kind, message = context.failure
         return kind(f"{_NAME} is broken by an earlier error: {message}")
     if context.broken:
-        return Error(f"{_NAME} is broken by an earlier error")
+        return Error(f"{_NAME} is broken by an earlier error in the middle of a call")
     if context.engine.has_left:
         return Error(f"this rank has already left {_NAME}")
     return Error(f"{_NAME} is in the middle of another call, on another thread or under a signal")
@@ -198,7 +198,7 @@ def _fate(rank: _Rank) -> str:
     if rank.abandoned is not None:
         reasons = {
             Fault.TIMEOUT: "a timeout",
-            Fault.INTERRUPTED: "a signal",
+            Fault.INTERRUPTED: "an interruption",
             Fault.NO_MEMORY: "running out of memory",
         }
         return f"gave up after {reasons.get(rank.abandoned, 'an error')}"

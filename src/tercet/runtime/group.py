@@ -116,18 +116,22 @@ class Group:
         ranks: list[Array] | None = None,
         in_place: bool = False,
         scaling: Scaling = _UNSCALED,
+        is_last: bool = True,
     ) -> None:
-        """Runs one operation on the inputs end to end, into the outputs end to end."""
+        """Runs one operation on the inputs end to end, into the outputs end to end.
+
+        Unless it `is_last` in its call, an exception before the next breaks the communicator.
+        """
         native = self.plan(call, in_place)
         self.context.run(
-            native, inputs, outputs, ranks or [], *scaling, self.rank, options.deadline
+            native, inputs, outputs, ranks or [], *scaling, self.rank, options.deadline, is_last
         )
 
     def exchange(self, own: Array, options: Options, description: str, signature: str) -> Array:
         """A header that every rank adds to: row r of the result is what rank r passed."""
         call = Call(Collective.ALLGATHER, description, own.dtype, own.size, signature=signature)
         rows = np.empty((self.size, *own.shape), own.dtype)
-        self.run(call, options, [own], [rows])
+        self.run(call, options, [own], [rows], is_last=False)
         return rows
 
     def scaling(self, options: Options, description: str) -> Scaling:
@@ -139,6 +143,7 @@ class Group:
         own = np.array(options.weight)
         weights = self.exchange(own, options, description, f"weights of {description}").tolist()
         if not any(weights):
+            self.context.unfinished = False  # Every rank ends the call here.
             raise ZeroDivisionError(f"{description}: the weight of every rank is zero")
         # Only their ratios matter. A power of two brings them near 1, and rounds nothing.
         exponent = math.frexp(max(weights))[1]

@@ -54,7 +54,8 @@ def announce(group: Group, options: Options, description: str, form: Any) -> Any
 
     def share(data: bytes) -> bytes:
         memory = np.frombuffer(bytearray(data), _BYTE)
-        group.run(header_call(group, options, description, len(data)), options, [memory], [memory])
+        call = header_call(group, options, description, len(data))
+        group.run(call, options, [memory], [memory], is_last=False)
         return memory.tobytes()
 
     if group.rank == options.root:

@@ -104,9 +104,22 @@ class _Lowering:
         for place in places if stable else []:
             memory = self.same_memory.get(place, place)
             self.loans.setdefault(memory, []).append((len(self.rows), send.step))
+        self._link_fold(send)
         self._note_use(places, (send.peer, send.step))
         self._emit(Code.SEND, self.real_rank(send.peer), stable, self._parts(send.parts))
         self._use(send.parts)
+
+    def _link_fold(self, send: Send) -> None:
+        """If the fold just made is all that `send` carries, lets the two go together."""
+        index = len(self.rows) - 1
+        while index > 0 and self.rows[index].code == Code.RELEASE:
+            index -= 1
+        if index < 0 or len(send.parts) != 1:
+            return
+        row, (value,) = self.rows[index], send.parts
+        if row.code == Code.FOLD and row.subject == self.place[value] and row.length > 1:
+            is_final = row.subject < self.first_scratch and self.uses_left[value] == 1
+            self.rows[index] = row._replace(forward=len(self.rows), is_final=is_final)
 
     def _compute(self, compute: Compute) -> None:
         arrivals = [value for parts in compute.messages.values() for value in parts]

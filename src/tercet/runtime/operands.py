@@ -95,6 +95,8 @@ def read(x: object, name: str = "x") -> Operand:
     elif viewed := _view(x, name):
         operand = viewed
     elif isinstance(x, list | tuple | range) or hasattr(x, "__array__"):
+        for item in x if isinstance(x, list | tuple) else ():
+            _refuse_masked(item, name)
         operand = Operand(x, np.asarray(x), Kind.ARRAY)
     else:
         raise TypeError(
@@ -154,11 +156,15 @@ def _number(value: complex, kind: Kind) -> Operand:
     return Operand(value, np.ndarray((), NUMBER, _core.pack_number(value)), kind)
 
 
+def _refuse_masked(x: object, name: str) -> None:
+    masked = sys.modules.get("numpy.ma")
+    if masked and isinstance(x, masked.MaskedArray):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost; use .filled()")
+
+
 def _view(x: Any, name: str) -> Operand | None:
     if isinstance(x, np.ndarray):
-        masked = sys.modules.get("numpy.ma")
-        if masked and isinstance(x, masked.MaskedArray):
-            raise TypeError(f"{name} is a masked array, whose mask would be lost; use .filled()")
+        _refuse_masked(x, name)
         return Operand(x, np.asarray(x), Kind.ARRAY)
     torch = sys.modules.get("torch")
     if torch and isinstance(x, torch.Tensor):

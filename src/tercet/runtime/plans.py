@@ -47,15 +47,20 @@ class Call(NamedTuple):
         return choose(self.collective, ranks, self.size_bytes(ranks), self.algorithm, exact)
 
 
-@lru_cache(maxsize=1024)
 def plan(call: Call, rank: int, ranks: int, ring_bytes: int, in_place: bool) -> _core.Plan:
+    # The lengths of a v form can be many, and seldom come again.
+    cached = _even_plan if isinstance(call.lengths, int) else _uneven_plan
+    return cached(call, rank, ranks, ring_bytes, in_place)
+
+
+def _new_plan(call: Call, rank: int, ranks: int, ring_bytes: int, in_place: bool) -> _core.Plan:
     schedule = call.choose(ranks).schedule
     table, blocks = _table(schedule, rank, call.root, in_place, call.keeps)
     reduction = kernels(call.op, call.dtype, call.weighted, ranks)
     # A call that only moves data counts in bytes, so that a slice may cut even a huge record.
     scale = call.dtype.itemsize // reduction.item_size
     layout = extents(schedule, blocks, rank, call.root, call.lengths)
-    signed = f"{call.signature or call.description} {schedule.digest}"
+    signed = f"{call.signature or call.description} {call.dtype} {call.lengths} {schedule.digest}"
     return _core.Plan(
         table,
         [scale * number for extent in layout for number in extent],
@@ -65,6 +70,10 @@ def plan(call: Call, rank: int, ranks: int, ring_bytes: int, in_place: bool) -> 
         int.from_bytes(_digest(signed)),
         _shown(call),
     )
+
+
+_even_plan = lru_cache(maxsize=1024)(_new_plan)
+_uneven_plan = lru_cache(maxsize=8)(_new_plan)
 
 
 @lru_cache(maxsize=256)

@@ -27,13 +27,15 @@ class Result:
             self.arrays = [np.empty(form.shape, NUMBER)]
         else:
             self.arrays = list(self._targets) or [np.empty(form.shape, each) for each in dtypes]
-        if len(self.arrays) == 2 and np.shares_memory(self.arrays[0], self.arrays[1]):
+        if len(self.arrays) == 2 and overlap(*self.arrays):
             raise ValueError(f"the values and the ranks of {name} overlap")
+        if self._targets and _has_gaps(form.dtype):
+            self.detour()
 
     def detour(self) -> None:
-        """Lets the engine write elsewhere, because `out` overlaps another result."""
+        """Lets the engine write elsewhere, where writing `out` itself would spoil other data."""
         stand_ins = [np.empty(array.shape, array.dtype) for array in self.arrays]
-        self._copy_back = list(zip(self.arrays, stand_ins, strict=True))
+        self._copy_back[:0] = zip(self.arrays, stand_ins, strict=True)
         self.arrays = stand_ins
 
     def finish(self) -> Any:
@@ -43,7 +45,7 @@ class Result:
             numbers = unpack(self.arrays[0], self._form.kind, self._located)
             values = numbers if self._located else [numbers]
             for target, value in zip(self._targets, values, strict=False):
-                np.copyto(target, value, casting="same_kind")
+                _put_numbers(target, np.asarray(value))
             return numbers if self._out is None else self._out
         if self._out is not None:
             return self._out
@@ -92,6 +94,36 @@ def misfit(target: Array, form: Form, name: str) -> Exception | None:
     return (TypeError if wrong_type else ValueError)(f"{name} is {own}, but the result is {wanted}")
 
 
+def _put_numbers(target: Array, numbers: Array) -> None:
+    """Only the result shows what kind of number it is, so this is checked late."""
+    is_whole = target.dtype.kind in "iub"
+    if not (
+        (is_whole and numbers.dtype.kind in "ib")
+        or np.can_cast(numbers.dtype, target.dtype, "same_kind")
+    ):
+        raise TypeError(f"out is {target.dtype}, but the result is {numbers.dtype}")
+    if is_whole and (numbers.astype(target.dtype) != numbers).any():
+        raise OverflowError(f"the result {brief(numbers.tolist())} does not fit {target.dtype}")
+    target[...] = numbers
+
+
+def _has_gaps(dtype: np.dtype[Any]) -> bool:
+    """Whether a record has bytes outside its fields. In a view, those are other fields."""
+    dtype = dtype.base
+    if dtype.fields is None:
+        return False
+    parts = [dtype[name] for name in dtype.names or ()]
+    return sum(part.itemsize for part in parts) < dtype.itemsize or any(map(_has_gaps, parts))
+
+
+def overlap(one: Array, other: Array) -> bool:
+    """Whether two arrays share a byte, or finding out would take too long."""
+    try:
+        return np.shares_memory(one, other, max_work=1000)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
 def _may_overlap_itself(array: Array) -> bool:
     """False if each axis steps past all that the faster ones span, as in any ordinary view."""
     if array.flags.forc:
@@ -108,6 +140,7 @@ def same_elements(one: Array, other: Array) -> bool:
     """Whether the two, read in C order, are the same bytes of memory in the same order."""
     if one.nbytes != other.nbytes or byte_bounds(one) != byte_bounds(other):
         return False
+    one, other = one.squeeze(), other.squeeze()
     contiguous = one.flags.c_contiguous and other.flags.c_contiguous
     return contiguous or (one.shape == other.shape and one.strides == other.strides)
 
@@ -118,7 +151,7 @@ def separate(x: Array, results: list[Array], own: slice | None) -> tuple[Array, 
     It does if the two are the same memory, or if the smaller is this rank's `own` rows of the
     larger. After any other overlap, the input is copied first.
     """
-    overlaps = [np.may_share_memory(x, result) for result in results]
+    overlaps = [overlap(x, result) for result in results]
     if not any(overlaps):
         return x, False
     small, large = sorted((x, results[0]), key=lambda array: array.size)

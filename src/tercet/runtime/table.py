@@ -37,6 +37,9 @@ class Row(NamedTuple):
     # A FOLD whose result no later row reads. Or a RECEIVE whose parts are only copied to their
     # result places, which its sender may therefore write itself.
     is_final: bool = False
+    # For a FOLD, a SEND of nothing but its result, with only RELEASE rows between the two. An
+    # executor may do both in one pass. `is_final` does not count that SEND as a reader.
+    forward: int = 0
 
 
 class Table(NamedTuple):

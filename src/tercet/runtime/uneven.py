@@ -11,7 +11,7 @@ from tercet.runtime.group import Group, Options
 from tercet.runtime.operands import Form, Operand, brief, read, type_name
 from tercet.runtime.plans import Call
 from tercet.runtime.reductions import LOCATING, check_op
-from tercet.runtime.results import LateResult, Result, writable
+from tercet.runtime.results import LateResult, Result, overlap, writable
 
 # Each function returns the result, and the counts that `return_counts=True` adds to it.
 Counted = tuple[Any, list[int]]
@@ -38,7 +38,7 @@ def alltoall(group: Group, options: Options, x: object, counts: object, out: obj
     received = matrix[:, group.rank].tolist()
     result = LateResult(_with_rows(form, sum(received)), out)
     # Pieces of different length do not lie on each other, so nothing can be done in place.
-    if np.may_share_memory(operand.array, result.arrays[0]):
+    if overlap(operand.array, result.arrays[0]):
         operand = operand._replace(array=operand.array.copy())
     call = _call(options, form, matrix.ravel().tolist())
     return collectives.deliver(group, options, call, operand, result, None), received

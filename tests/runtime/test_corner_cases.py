@@ -1,0 +1,105 @@
+"""Unusual calls that could give a wrong result without a word."""
+
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import tercet
+from tercet.runtime.group import Group
+
+
+@pytest.mark.ranks(2)
+def test_a_view_of_some_fields_leaves_the_others_alone(comm):
+    table = np.zeros(3, [("x", "f4"), ("y", "i4"), ("z", "f4")])
+    table["x"], table["y"] = comm.rank + 1, comm.rank + 10
+    comm.broadcast(table[["x", "z"]])
+    assert table.tolist() == [(1, comm.rank + 10, 0)] * 3
+
+
+@pytest.mark.ranks(2)
+def test_numbers_never_wrap_into_out(comm):
+    with pytest.raises(OverflowError, match="300"):
+        comm.allgather(300 + comm.rank, out=np.zeros(2, "i1"))
+    assert comm.allgather(comm.rank, out=np.zeros(2, "u1")).tolist() == [0, 1]
+
+
+@pytest.mark.ranks(2)
+def test_a_lone_bool_sums_to_an_int(comm):
+    assert repr(comm.scan(True)) == str(comm.rank + 1)
+
+
+@pytest.mark.ranks(2)
+def test_a_prefix_of_no_weight_has_no_mean(comm):
+    if comm.rank == 0:
+        with pytest.raises(ZeroDivisionError):
+            comm.scan(np.ones(2), "mean", weight=0)
+    else:
+        assert comm.scan(np.full(2, 5.0), "mean", weight=1).tolist() == [5, 5]
+
+
+@pytest.mark.ranks(2)
+def test_keys_match_by_value(comm):
+    assert comm.allreduce({[str, np.str_][comm.rank]("a"): 1}) == {"a": 2}
+    with pytest.raises(TypeError, match="frozenset"):
+        comm.allreduce({frozenset("abc"): 1})
+
+
+@pytest.mark.ranks(2)
+def test_interleaved_arrays_are_not_copied(comm):
+    table = np.zeros((1_000_000, 2))
+    table[:, 0] = np.arange(len(table))
+    tracemalloc.start()
+    comm.allreduce(table[:, 0], out=table[:, 1])
+    columns = {"a": table[:, 0], "b": table[:, 1]}
+    comm.allreduce(columns, out=columns)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < table.nbytes / 8
+    assert np.array_equal(table, np.outer(np.arange(len(table)), [2, 4]))
+
+
+def test_an_exception_in_the_middle_of_a_call_breaks_the_communicator():
+    def program(comm):
+        run = Group.run
+
+        def run_then_fail(*arguments, **options):
+            run(*arguments, **options)
+            Group.run = run
+            raise KeyboardInterrupt
+
+        if comm.rank == 0:
+            Group.run = run_then_fail
+        raised = []
+        for _ in range(2):
+            try:
+                comm.allreduce({"a": np.ones(2, "f4"), "b": np.ones(2, "i4")})
+            except BaseException as error:
+                raised.append(type(error))
+        return raised
+
+    assert tercet.spawn(program, 2, timeout=30) == [
+        [KeyboardInterrupt, tercet.Error],
+        [tercet.PeerLostError, tercet.PeerLostError],
+    ]
+
+
+def test_a_daemon_thread_may_be_waiting_when_its_rank_ends(tmp_path):
+    script = tmp_path / "daemon.py"
+    script.write_text(
+        "import sys, threading, time, numpy, tercet\n"
+        "class Slow:\n"
+        "    def __del__(self, sleep=time.sleep): sleep(0.2)\n"
+        "comm = tercet.world()\n"
+        "comm.barrier()\n"
+        "if comm.rank == 0:\n"
+        "    threading.Thread(target=lambda: comm.allgatherv([1]), daemon=True).start()\n"
+        "    sys.slow = Slow()\n"
+        "time.sleep([0.1, 0.7][comm.rank])\n"
+    )
+    command = [sys.executable, "-m", "tercet", "run", "-n", "2", script]
+    job = subprocess.run(command, capture_output=True, text=True, timeout=30)
+    assert job.returncode == 1
+    assert "rank 1 exited without making collective #2" in job.stderr
