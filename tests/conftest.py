@@ -23,6 +23,13 @@ _outcomes = {}  # test id: the exception that it raised, or None
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "ranks(*sizes): run on every rank of jobs of these sizes")
+    config.addinivalue_line("markers", "sweep: too slow for CI; run with -m sweep")
+    config.addinivalue_line("markers", "slow: needs minutes or gigabytes; run with -m slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.option.markexpr:
+        items[:] = [i for i in items if not any(map(i.get_closest_marker, ("sweep", "slow")))]
 
 
 def pytest_generate_tests(metafunc):
