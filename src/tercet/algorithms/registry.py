@@ -23,6 +23,7 @@ class Algorithm(NamedTuple):
     lanes: Callable[[Shape], Sequence[Lane]]
     restrictions: tuple[Restriction, ...] = ()
     folds: str = ""  # The sides that are served by folding, at the cost of two more steps.
+    summary: str = ""
 
 
 _ALL_PAIRS = Restriction(
@@ -84,16 +85,21 @@ _CATALOGUE: dict[Collective, dict[str, Algorithm]] = {
 }
 
 
+def _entries(collective: Collective) -> dict[str, Algorithm]:
+    """Every algorithm for `collective`, by full name."""
+    return _CATALOGUE[collective]
+
+
 def names(collective: Collective) -> tuple[str, ...]:
     """The full names of the algorithms for `collective`."""
-    return tuple(_CATALOGUE[collective])
+    return tuple(_entries(collective))
 
 
 def variants(collective: Collective, name: str) -> tuple[str, ...]:
     """The full names that `name` stands for: itself, or a family's (latency, bandwidth)."""
     if not isinstance(name, str):
         raise TypeError(f"an algorithm is named by a string, not {name!r}")
-    known = _CATALOGUE[collective]
+    known = _entries(collective)
     if name in known:
         return (name,)
     families = [
@@ -112,7 +118,7 @@ def lookup(collective: Collective, name: str) -> Algorithm:
     found = variants(collective, name)
     if len(found) > 1:
         raise ValueError(f"{name!r} is a family of algorithms; name {found[0]!r} or {found[1]!r}")
-    return _CATALOGUE[collective][name]
+    return _entries(collective)[name]
 
 
 @lru_cache(maxsize=64)
