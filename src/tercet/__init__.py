@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tercet.runtime.communicator import Communicator
     from tercet.runtime.launch.joining import world
     from tercet.runtime.launch.spawning import spawn
+    from tercet.schedules.files import load_schedule
     from tercet.schedules.model import Schedule
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "ScheduleError",
     "TimeoutError",
     "TruncationError",
+    "load_schedule",
     "schedule",
     "spawn",
     "verify",
@@ -41,6 +43,7 @@ __all__ = [
 _HOMES = {
     "Communicator": "runtime.communicator",
     "Schedule": "schedules.model",
+    "load_schedule": "schedules.files",
     "schedule": "algorithms.registry",
     "spawn": "runtime.launch.spawning",
     "verify": "proof.verifier",

@@ -11,10 +11,11 @@ numbers are scratch buffers, which start empty.
 """
 
 import hashlib
+import os
 from dataclasses import dataclass, fields
 from fractions import Fraction
 from functools import cached_property
-from math import prod
+from math import lcm, prod
 from typing import Any
 
 import numpy as np
@@ -28,10 +29,41 @@ from tercet.schedules.symmetry import Ints, Symmetry
 INPUT = 0
 OUTPUT = 1
 SCRATCH = 2  # The first scratch buffer.
+
+# Limits, far above any use. They are the same in memory and in files, so what is saved will load.
 MAX_BUFFERS = 65_536
+MAX_SOURCES = 65_536  # That one move sums.
+MAX_LANES = 1024
+MAX_STEPS = 1 << 20
+MAX_BLOCKS = 1 << 20  # In a lane. Alltoall may pass it, with a block for each pair of ranks.
+MAX_MOVES = 1 << 24  # Listed in all lanes together.
+MAX_BLOCK_IDS = 1 << 26  # Named by all those moves together.
+MAX_NAME = 200
+_MAX_DENOMINATOR = 1 << 62
 
 _PER_MOVE = ("step", "sender", "receiver", "source", "target", "reduce", "size")
 _ARRAYS = (*_PER_MOVE, "block_ids")
+
+
+def check_limit(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise ScheduleError(f"{count} {what} are past the limit of {limit}")
+
+
+def check_blocks(blocks: int, ranks: int) -> None:
+    if blocks != ranks * ranks:
+        check_limit("blocks in a lane", blocks, MAX_BLOCKS)
+
+
+def check_name(name: str) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"a schedule's name must be a string, not {name!r}")
+    # A name may come from a file, and is shown on terminals.
+    if not 1 <= len(name) <= MAX_NAME or not name.isprintable():
+        raise ValueError(
+            f"a schedule's name must be 1 to {MAX_NAME} printable characters, "
+            f"not {name[: MAX_NAME + 1]!r}"
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,6 +111,8 @@ class Lane:
             raise ScheduleError(
                 f"a lane needs blocks and a positive share, not {self.blocks} and {self.share}"
             )
+        check_blocks(self.blocks, self.ranks)
+        check_limit("steps", self.steps, MAX_STEPS)
         if self.symmetry is not None and self.symmetry.ranks != self.ranks:
             raise ScheduleError(f"a symmetry of {self.symmetry.ranks} ranks on {self.ranks} ranks")
         if any(getattr(self, name).shape != (self.moves,) for name in _PER_MOVE):
@@ -90,6 +124,7 @@ class Lane:
         for sources in self.source_lists:
             if not sources or min(sources) < INPUT:
                 raise ScheduleError(f"a move needs source buffers from 0 up, not {sources}")
+            check_limit("sources of a move", len(sources), MAX_SOURCES)
         if (self.target < OUTPUT).any():
             raise ScheduleError(
                 f"a move writes to buffer {self.target.min()}, but only OUTPUT (1) and scratch "
@@ -136,6 +171,16 @@ class Lane:
         positions: Ints = np.repeat(jump, size) + np.arange(size.sum())
         return self.block_ids[positions]
 
+    def _sources_in_use(self) -> tuple[tuple[tuple[int, ...], ...], Ints]:
+        """`source_lists` and `source` by order of first use, which composing does not keep."""
+        if len(self.source_lists) == 1 and self.moves:
+            return self.source_lists, self.source
+        numbers: dict[tuple[int, ...], int] = {}
+        renumbered = np.zeros(len(self.source_lists), np.int64)
+        for old in dict.fromkeys(self.source.tolist()):
+            renumbered[old] = numbers.setdefault(self.source_lists[old], len(numbers))
+        return tuple(numbers), renumbered[self.source]
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor, because unpickled arrays are writable.
         return Lane, tuple(getattr(self, field.name) for field in fields(self))
@@ -157,6 +202,13 @@ class Schedule:
         object.__setattr__(self, "collective", parse_collective(self.collective))
         object.__setattr__(self, "shape", check_shape(self.shape))
         object.__setattr__(self, "lanes", tuple(self.lanes))
+        check_name(self.name)
+        check_limit("lanes", len(self.lanes), MAX_LANES)
+        check_limit("moves", sum(lane.moves for lane in self.lanes), MAX_MOVES)
+        named = sum(len(lane.block_ids) for lane in self.lanes)
+        check_limit("blocks named by moves", named, MAX_BLOCK_IDS)
+        if lcm(*(lane.share.denominator for lane in self.lanes)) > _MAX_DENOMINATOR:
+            raise ScheduleError("the shares of the lanes need a common denominator of at most 2^62")
         if (total := sum(lane.share for lane in self.lanes)) != 1:
             raise ScheduleError(f"the shares of the lanes must sum to 1, not {total}")
         n = self.ranks
@@ -194,11 +246,19 @@ class Schedule:
         content = hashlib.blake2b(f"{self.collective} {self.shape}".encode(), digest_size=16)
         for lane in self.lanes:
             group = lane.symmetry and (lane.symmetry.sides, " ".join(lane.symmetry.kinds))
-            header = (str(lane.share), lane.blocks, lane.steps, lane.moves, lane.source_lists)
+            source_lists, source = lane._sources_in_use()
+            header = (str(lane.share), lane.blocks, lane.steps, lane.moves, source_lists)
             content.update(f"{group} {header}".encode())
             for name in _ARRAYS:
-                content.update(np.ascontiguousarray(getattr(lane, name), "<i8").data)
+                array = source if name == "source" else getattr(lane, name)
+                content.update(np.ascontiguousarray(array, "<i8").data)
         return content.hexdigest()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a JSON file for `tercet.load_schedule`. A failure leaves `path` as it was."""
+        from tercet.schedules.files import save_schedule  # It imports this module.
+
+        save_schedule(self, path)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Schedule):

@@ -1,0 +1,68 @@
+"""Schedules as JSON files. Loading one checks its form; `verify` proves it."""
+
+import os
+from pathlib import Path
+
+from tercet._errors import ScheduleError
+from tercet.schedules import jsontext
+from tercet.schedules.model import Schedule
+
+MAX_FILE_BYTES = 256 << 20
+
+FilePath = str | os.PathLike[str]
+
+
+class ScheduleFileError(ScheduleError, ValueError):
+    """A file does not hold a schedule. That is bad input, and so a ValueError too."""
+
+
+def load_schedule(path: FilePath) -> Schedule:
+    """Read a schedule that `Schedule.save` wrote. No code from the file is ever run.
+
+    A file that is damaged, past a limit or of a newer format raises an exception that is both a
+    ScheduleError and a ValueError, with the place and the cause. The schedule is not yet proved.
+    """
+    from tercet.schedules.reading import read  # Keeps msgspec off the start-up path.
+
+    text = ""
+    try:
+        text = jsontext.decode(_content(_path(path)))
+        return read(text)
+    except jsontext.Fault as fault:
+        raise ScheduleFileError(f"{os.fspath(path)}{fault.describe(text)}") from None
+
+
+def save_schedule(schedule: Schedule, path: FilePath) -> None:
+    """Write all of the file, or leave `path` as it was."""
+    from tercet.report.files import write_file
+    from tercet.schedules.writing import lines
+
+    target = _path(path)
+    content = bytearray()
+    for line in lines(schedule):
+        content += f"{line}\n".encode()
+        if len(content) > MAX_FILE_BYTES:  # Never write what cannot be read back.
+            raise ScheduleFileError(f"cannot write {target}: {_too_large()}")
+    write_file(target, bytes(content))
+
+
+def _path(path: FilePath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be a string or a Path, not {type(path).__name__}")
+    return Path(path)
+
+
+def _content(path: Path) -> bytes:
+    content = bytearray()
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+            raise jsontext.Fault(_too_large())
+        while piece := file.read(1 << 20):  # A pipe does not tell its size.
+            content += piece
+            if len(content) > MAX_FILE_BYTES:
+                raise jsontext.Fault(_too_large())
+    return bytes(content)
+
+
+def _too_large() -> str:
+    return f"the file is larger than the limit of {MAX_FILE_BYTES / 2**20:g} MiB"
