@@ -1,4 +1,7 @@
-"""Lanes that follow from a list of hops alone."""
+"""Lanes that follow from a list of hops, or from a rule for each ring of a torus."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,8 +9,12 @@ from numpy.typing import NDArray
 from tercet._errors import ScheduleError
 from tercet.schedules.builder import LaneBuilder
 from tercet.schedules.model import Lane
-from tercet.schedules.symmetry import Ints, Symmetry
-from tercet.schedules.torus import Hops
+from tercet.schedules.shapes import Shape, along
+from tercet.schedules.symmetry import Ints, Symmetry, shift
+from tercet.schedules.torus import Hops, interleave
+
+# A reduce-scatter on a ring. For each step and hop, the blocks that rank 0 passes on.
+RingRule = Sequence[Mapping[int, Sequence[int]]]
 
 
 def whole_vector(symmetry: Symmetry, hops: Hops) -> Lane:
@@ -59,3 +66,44 @@ def _share_out(offers: NDArray[np.bool_]) -> list[Ints]:
         given[taker, block] = True
         load[taker] += 1
     return [np.flatnonzero(row) for row in given]
+
+
+def reduce_scatter_along(
+    shape: Shape, rings: Sequence[RingRule], start: int = 0, *, rotate: bool = True
+) -> Lane:
+    """A reduce-scatter on a torus, from one for each dimension's ring.
+
+    A ring's block stands for all that are still held and have that coordinate.
+    """
+    held = [np.ones(side, np.bool_) for side in shape]
+    work = [[(dimension, step) for step in ring] for dimension, ring in enumerate(rings)]
+    lane = LaneBuilder(shift(*shape), blocks=prod(shape))
+    for dimension, step in interleave(work, start, rotate=rotate):
+        lane.step()
+        for hop, blocks in step.items():
+            axes = [np.flatnonzero(h) if d != dimension else blocks for d, h in enumerate(held)]
+            lane.reduce(along(shape, dimension, hop), np.ravel_multi_index(np.ix_(*axes), shape))
+            held[dimension][blocks] = False
+    return lane.build()
+
+
+def alltoall_along(shape: Shape, rings: Sequence[Sequence[Ints]], start: int = 0) -> Lane:
+    """An alltoall on a torus, in which the dimensions take turns.
+
+    Step k of dimension d moves a block by `rings[d][k][x]`, where x is the offset from its source
+    to its destination along that dimension.
+    """
+    n, symmetry = prod(shape), shift(*shape)
+    offsets = np.unravel_index(np.arange(n), shape)
+    # Rank 0 holds one block for each offset at all times. This is where each one came from.
+    origin = np.zeros(n, np.int64)
+    work = [[(dimension, step) for step in ring] for dimension, ring in enumerate(rings)]
+    lane = LaneBuilder(symmetry, blocks=n * n)
+    for dimension, strides in interleave(work, start):
+        lane.step()
+        for hop in sorted(set(strides.tolist()) - {0}, reverse=True):
+            moving = np.flatnonzero(strides[offsets[dimension]] == hop)
+            source = origin[moving]
+            lane.copy(along(shape, dimension, hop), source * n + symmetry.place(source, moving))
+            origin[moving] = symmetry.place(source, along(shape, dimension, -hop))
+    return lane.build()

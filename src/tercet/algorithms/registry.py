@@ -1,15 +1,30 @@
 """The catalogue: every algorithm by collective and name, with its restrictions."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from typing import NamedTuple
 
-from tercet.algorithms import bruck, direct, doubling, ring, swing, tree, trivance
+from tercet.algorithms import (
+    bruck,
+    bruck3,
+    bucket,
+    chain,
+    direct,
+    doubling,
+    pairwise,
+    rabenseifner,
+    retri,
+    ring,
+    swing,
+    tree,
+    trivance,
+)
+from tercet.algorithms.folding import powers_of_two
 from tercet.schedules.builder import assemble
 from tercet.schedules.collectives import Collective, parse_collective, suggest
 from tercet.schedules.model import Lane, Schedule
-from tercet.schedules.shapes import Shape, format_shape, parse_shape
+from tercet.schedules.shapes import Shape, format_shape, long_dimensions, parse_shape
 
 
 class Restriction(NamedTuple):
@@ -23,64 +38,186 @@ class Algorithm(NamedTuple):
     lanes: Callable[[Shape], Sequence[Lane]]
     restrictions: tuple[Restriction, ...] = ()
     folds: str = ""  # The sides that are served by folding, at the cost of two more steps.
-    summary: str = ""
+    summary: str = ""  # What it does, in one line.
 
 
 _ALL_PAIRS = Restriction(
     "at most 2048 ranks, because it lists every pair of them", lambda shape: prod(shape) <= 2048
 )
-_ODD_SIDES = Restriction(
-    "at most 2048 ranks if a side is odd, because folding lists every rank's blocks",
-    lambda shape: prod(shape) <= 2048 or swing.even_sides(shape) == shape,
+_ALL_BLOCKS = Restriction(
+    "at most 4096 ranks, because it lists every rank's blocks", lambda shape: prod(shape) <= 4096
 )
+
+
+def _folded(sides: str, core: Callable[[Shape], Shape]) -> Restriction:
+    """Folding breaks the symmetry, so each of two lanes per dimension lists n * n blocks."""
+    return Restriction(
+        f"at most 4096 ranks (4096 / sqrt(D) in D dimensions) if a side is {sides}, "
+        "because folding lists every rank's blocks",
+        lambda shape: (
+            core(shape) == shape or prod(shape) ** 2 * len(long_dimensions(shape)) <= 4096**2
+        ),
+    )
+
+
+_FOLDED_TO_POWERS = _folded("not a power of two", powers_of_two)
+_FOLDED_TO_EVEN = _folded("odd", swing.even_sides)
+_ODD = "odd sides"
 _NOT_POWERS = "sides that are not powers of two"
 
 _CATALOGUE: dict[Collective, dict[str, Algorithm]] = {
     Collective.ALLREDUCE: {
-        "ring": Algorithm(ring.allreduce),
-        "recursive-doubling": Algorithm(doubling.allreduce, folds=_NOT_POWERS),
-        "swing-latency": Algorithm(swing.allreduce_latency, folds=_NOT_POWERS),
-        "swing-bandwidth": Algorithm(swing.allreduce_bandwidth, (_ODD_SIDES,), folds="odd sides"),
-        "trivance-latency": Algorithm(trivance.allreduce_latency),
-        "trivance-bandwidth": Algorithm(trivance.allreduce_bandwidth),
-        "tree": Algorithm(tree.allreduce),
-        "direct": Algorithm(direct.allreduce),
-        "direct-latency": Algorithm(direct.allreduce_latency, (_ALL_PAIRS,)),
+        "ring": Algorithm(ring.allreduce, summary="one block a step, twice round one way"),
+        "bucket": Algorithm(
+            bucket.allreduce, summary="two-way rings through each dimension in turn"
+        ),
+        "recursive-doubling": Algorithm(
+            doubling.allreduce, folds=_NOT_POWERS, summary="the whole vector to r xor 2^k"
+        ),
+        "rabenseifner": Algorithm(
+            rabenseifner.allreduce,
+            (_FOLDED_TO_POWERS,),
+            folds=_NOT_POWERS,
+            summary="recursive halving, then doubling",
+        ),
+        "swing-latency": Algorithm(
+            swing.allreduce_latency,
+            folds=_NOT_POWERS,
+            summary="the whole vector over hops of 1, -1, 3, -5, ...",
+        ),
+        "swing-bandwidth": Algorithm(
+            swing.allreduce_bandwidth,
+            (_FOLDED_TO_EVEN,),
+            folds=_ODD,
+            summary="halving and doubling over Swing's hops, on all ports",
+        ),
+        "trivance-latency": Algorithm(
+            trivance.allreduce_latency, summary="the whole vector to both sides, 3^k away"
+        ),
+        "trivance-bandwidth": Algorithm(
+            trivance.allreduce_bandwidth, summary="thirds to both sides, 3^k away, and back"
+        ),
+        "bruck": Algorithm(
+            bruck.allreduce, summary="halving and doubling to r + 2^k, always upward"
+        ),
+        "bruck3-latency": Algorithm(
+            bruck3.allreduce_latency, summary="the whole vector to r + 3^k and r + 2 * 3^k"
+        ),
+        "bruck3-bandwidth": Algorithm(
+            bruck3.allreduce_bandwidth, summary="thirds to r + 3^k and r + 2 * 3^k, in two phases"
+        ),
+        "tree": Algorithm(tree.allreduce, summary="up a binomial tree and down again"),
+        "direct": Algorithm(direct.allreduce, summary="each block to its owner, each sum to all"),
+        "direct-latency": Algorithm(
+            direct.allreduce_latency,
+            (_ALL_PAIRS,),
+            summary="every vector to every rank in one step",
+        ),
     },
     Collective.REDUCE_SCATTER: {
-        "ring": Algorithm(ring.reduce_scatter),
-        "direct": Algorithm(direct.reduce_scatter),
+        "ring": Algorithm(ring.reduce_scatter, summary="one block a step, one way round"),
+        "bucket": Algorithm(
+            bucket.reduce_scatter, summary="two-way rings through each dimension in turn"
+        ),
+        "recursive-halving": Algorithm(
+            rabenseifner.reduce_scatter,
+            (_FOLDED_TO_POWERS,),
+            folds=_NOT_POWERS,
+            summary="half of what is left to r xor 2^k",
+        ),
+        "swing": Algorithm(
+            swing.reduce_scatter,
+            (_FOLDED_TO_EVEN,),
+            folds=_ODD,
+            summary="blocks over Swing's short hops, on all ports",
+        ),
+        "trivance": Algorithm(trivance.reduce_scatter, summary="blocks to both sides, 3^k away"),
+        "bruck": Algorithm(bruck.reduce_scatter, summary="blocks to r + 2^k, always upward"),
+        "direct": Algorithm(
+            direct.reduce_scatter, summary="each block straight to where it is needed"
+        ),
     },
     Collective.ALLGATHER: {
-        "ring": Algorithm(ring.allgather),
-        "direct": Algorithm(direct.allgather),
+        "ring": Algorithm(ring.allgather, summary="one block a step, one way round"),
+        "bucket": Algorithm(
+            bucket.allgather, summary="two-way rings through each dimension in turn"
+        ),
+        "recursive-doubling": Algorithm(
+            rabenseifner.allgather,
+            (_FOLDED_TO_POWERS,),
+            folds=_NOT_POWERS,
+            summary="all that is held to r xor 2^k",
+        ),
+        "swing": Algorithm(
+            swing.allgather,
+            (_FOLDED_TO_EVEN,),
+            folds=_ODD,
+            summary="blocks over Swing's short hops, on all ports",
+        ),
+        "trivance": Algorithm(trivance.allgather, summary="blocks to both sides, 3^k away"),
+        "bruck": Algorithm(bruck.allgather, summary="blocks to r + 2^k, always upward"),
+        "direct": Algorithm(direct.allgather, summary="each block straight to where it is needed"),
     },
     Collective.ALLTOALL: {
-        "bruck": Algorithm(bruck.alltoall),
-        "direct": Algorithm(direct.alltoall),
+        "retri": Algorithm(
+            retri.alltoall, summary="blocks follow the balanced ternary digits of their way"
+        ),
+        "bruck": Algorithm(bruck.alltoall, summary="blocks follow the binary digits of their way"),
+        "bruck-mirrored": Algorithm(
+            bruck.alltoall_mirrored, summary="Bruck with half of each block each way"
+        ),
+        "pairwise": Algorithm(pairwise.alltoall, summary="one peer in each step"),
+        "direct": Algorithm(direct.alltoall, summary="all peers in one step"),
     },
     Collective.BROADCAST: {
-        "binomial": Algorithm(tree.broadcast),
-        "direct": Algorithm(direct.broadcast),
+        "binomial": Algorithm(tree.broadcast, summary="a tree of radix 2"),
+        "ternary": Algorithm(partial(tree.broadcast, radix=3), summary="a tree of radix 3"),
+        "direct": Algorithm(direct.broadcast, summary="the root sends to every rank"),
+        "chain": Algorithm(chain.broadcast, summary="segments pipelined from rank to rank"),
+        "scatter-allgather": Algorithm(
+            tree.scatter_allgather,
+            (_ALL_BLOCKS,),
+            summary="a binomial scatter, then Bruck's allgather",
+        ),
     },
     Collective.REDUCE: {
-        "binomial": Algorithm(tree.reduce),
-        "direct": Algorithm(direct.reduce),
-        "reduce-scatter-gather": Algorithm(tree.reduce_scatter_gather, (_ALL_PAIRS,)),
+        "binomial": Algorithm(tree.reduce, summary="a tree of radix 2"),
+        "ternary": Algorithm(partial(tree.reduce, radix=3), summary="a tree of radix 3"),
+        "direct": Algorithm(direct.reduce, summary="every rank sends to the root"),
+        "chain": Algorithm(chain.reduce, summary="segments pipelined from rank to rank"),
+        "reduce-scatter-gather": Algorithm(
+            tree.reduce_scatter_gather,
+            (_ALL_BLOCKS,),
+            summary="Bruck's reduce-scatter, then a binomial gather",
+        ),
     },
     Collective.GATHER: {
-        "binomial": Algorithm(tree.gather),
-        "direct": Algorithm(direct.gather),
+        "binomial": Algorithm(tree.gather, summary="a tree of radix 2"),
+        "ternary": Algorithm(partial(tree.gather, radix=3), summary="a tree of radix 3"),
+        "direct": Algorithm(direct.gather, summary="every rank sends to the root"),
+        "chain": Algorithm(
+            chain.gather, (_ALL_PAIRS,), summary="blocks pipelined from rank to rank"
+        ),
     },
     Collective.SCATTER: {
-        "binomial": Algorithm(tree.scatter),
-        "direct": Algorithm(direct.scatter),
+        "binomial": Algorithm(tree.scatter, summary="a tree of radix 2"),
+        "ternary": Algorithm(partial(tree.scatter, radix=3), summary="a tree of radix 3"),
+        "direct": Algorithm(direct.scatter, summary="the root sends to every rank"),
+        "chain": Algorithm(
+            chain.scatter, (_ALL_PAIRS,), summary="blocks pipelined from rank to rank"
+        ),
     },
-    Collective.SCAN: {"recursive-doubling": Algorithm(doubling.scan)},
-    Collective.EXSCAN: {"recursive-doubling": Algorithm(doubling.exscan)},
+    Collective.SCAN: {
+        "recursive-doubling": Algorithm(doubling.scan, summary="the running sum to r + 2^k"),
+    },
+    Collective.EXSCAN: {
+        "recursive-doubling": Algorithm(
+            doubling.exscan, summary="the running sum to r + 2^k, kept apart from a rank's input"
+        ),
+    },
     Collective.BARRIER: {
-        "dissemination": Algorithm(bruck.barrier),
-        "direct": Algorithm(direct.barrier),
+        "dissemination": Algorithm(bruck.barrier, summary="a signal to r + 2^k"),
+        "direct": Algorithm(direct.barrier, summary="a signal to every rank"),
     },
 }
 

@@ -7,7 +7,7 @@ Juerss, Addanki and Schmid, arXiv 2602.17254.
 
 from tercet.algorithms.hops import reduce_scatter_over
 from tercet.algorithms.windows import ring_allreduce
-from tercet.schedules.compose import there_and_back
+from tercet.schedules.compose import reverse, there_and_back
 from tercet.schedules.model import Lane
 from tercet.schedules.shapes import Shape, ceil_log, long_dimensions
 from tercet.schedules.symmetry import shift
@@ -28,6 +28,10 @@ def reduce_scatter(shape: Shape) -> list[Lane]:
         reduce_scatter_over(shift(*shape), lift_hops(shape, rings, start))
         for start in long_dimensions(shape)
     ]
+
+
+def allgather(shape: Shape) -> list[Lane]:
+    return [reverse(lane) for lane in reduce_scatter(shape)]
 
 
 def allreduce_bandwidth(shape: Shape) -> list[Lane]:

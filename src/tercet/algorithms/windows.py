@@ -1,8 +1,9 @@
-"""Trivance's whole-vector allreduce on a ring of any size, with no subtraction.
+"""Whole-vector allreduce in radix 3 on a ring of any size, with no subtraction.
 
-A rank's *window* is the span of ranks in its running sum. Each step adds one *piece* on either
-side, so the window can triple. Off powers of three, whole windows would overlap and count ranks
-twice. So ranks keep some pieces apart, and send the sum of just a *run* of adjacent pieces.
+A rank's *window* is the span of ranks in its running sum. Each step adds two *pieces* (in
+Trivance, one on either side), so the window can triple. Off powers of three, whole windows would
+overlap and count ranks twice. So ranks keep some pieces apart, and send the sum of just a *run* of
+adjacent pieces.
 
 Where no choice of runs adds up to the ring, the last step asks for sums that cut through pieces.
 The parts that it needs then travel as extra vectors in earlier messages, at most two in each.
@@ -36,7 +37,11 @@ Plan = list[list[Arrival]]  # The new pieces of each step.
 
 
 def ring_allreduce(n: int) -> Lane:
-    plan = _plan_with_runs(n) or _plan_with_cuts(n)
+    return follow(n, _plan_with_runs(n) or _plan_with_cuts(n))
+
+
+def follow(n: int, plan: Plan) -> Lane:
+    """The lane in which these pieces arrive, with whatever extra vectors they need."""
     extras, recipes = _trace_back(plan)
     kept = dict.fromkeys(span for recipe in recipes.values() for span in recipe)
     buffer = {span: SCRATCH + index for index, span in enumerate(kept)}
