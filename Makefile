@@ -3,15 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: help setup setup-dev demo test lint format benchmarks check-install python
+.PHONY: help setup setup-dev demo test sweep lint format benchmarks check-install python
 .NOTPARALLEL:
 
 help:
 	@echo "make demo           count records on four ranks, then run a short benchmark"
 	@echo "make test           run the tests (ARGS='-k name' goes to pytest)"
+	@echo "make sweep          prove every algorithm at every size, and run more shapes (slow)"
 	@echo "make lint           ruff, mypy, the import rules and clang-format"
 	@echo "make format         reformat Python and C++"
-	@echo "make benchmarks     start-up time, memory, and the race against three MPIs (slow)"
+	@echo "make benchmarks     start-up, memory, large proofs, and the race against three MPIs (slow)"
 	@echo "make check-install  install from a wheel and from git, outside the checkout (slow)"
 	@echo "make setup          only build Tercet into $(VENV)"
 
@@ -36,6 +37,10 @@ demo: setup
 test: setup-dev
 	"$(BIN)/python" -m pytest $(ARGS)
 
+sweep: setup-dev
+	"$(BIN)/python" tools/sweep.py
+	"$(BIN)/python" -m pytest -m sweep $(ARGS)
+
 CPP_SOURCES = $(shell find cpp tests -name '*.cpp' -o -name '*.hpp')
 
 lint: setup-dev
@@ -52,7 +57,7 @@ format: setup-dev
 
 # One missed target should not hide the others' figures.
 benchmarks: setup-dev
-	@status=0; for name in startup memory peers; do \
+	@status=0; for name in startup memory schedules peers; do \
 	  "$(BIN)/python" benchmarks/$$name.py || status=1; echo; done; exit $$status
 
 check-install: python
