@@ -134,7 +134,7 @@ def test_bruck3_hops():
 
 
 def test_rabenseifner_halves_and_doubles_back():
-    halving = [[(5 ^ 1, 4)] * 2, [(5 ^ 2, 2)] * 2, [(5 ^ 4, 1)] * 2]
+    halving = [[(5 ^ hop, 4 // hop), (-(-5 ^ hop) % 8, 4 // hop)] for hop in (1, 2, 4)]
     assert sends("rabenseifner", 8, rank=5) == halving + halving[::-1]
 
 

@@ -15,7 +15,7 @@ from tercet.schedules.torus import lift_hops
 
 
 def _halving(core: Shape) -> list[Lane]:
-    """Two lanes for each starting dimension. Xor has no direction, so the two share their peers."""
+    """A lane and its mirror image for each starting dimension."""
     rings = [hops(side) for side in core]
     lanes = []
     for start in long_dimensions(core):

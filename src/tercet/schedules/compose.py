@@ -65,7 +65,8 @@ def negate(lane: Lane) -> Lane:
     opposite = lane.symmetry.opposite
     high, low = np.divmod(lane.block_ids, lane.ranks)  # `high` is 0 except in alltoall.
     block_ids = opposite(high) * lane.ranks + opposite(low)
-    return replace(lane, receiver=opposite(lane.receiver), block_ids=block_ids)
+    symmetry = lane.symmetry.negated()
+    return replace(lane, symmetry=symmetry, receiver=opposite(lane.receiver), block_ids=block_ids)
 
 
 def join(first: Lane, *rest: Lane) -> Lane:

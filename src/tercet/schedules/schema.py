@@ -32,7 +32,7 @@ class MoveRecord(Struct, forbid_unknown_fields=True, gc=False):
 
 class SymmetryRecord(Struct, forbid_unknown_fields=True):
     sides: Sides
-    kinds: list[Literal["shift", "xor", "mirror"]]
+    kinds: list[Literal["shift", "xor", "negated-xor", "mirror"]]
 
 
 class LaneRecord(Struct, forbid_unknown_fields=True):
@@ -91,7 +91,7 @@ def _explain(text: str, message: str) -> Fault:
     token = jsontext.find(text, place)
     if cause.startswith("invalid enum value") and token:
         choices = {"op": '"copy" or "reduce"', "version": str(VERSION)}
-        allowed = choices.get(str(place[-1]), '"shift", "xor" or "mirror"')
+        allowed = choices.get(str(place[-1]), '"shift", "xor", "negated-xor" or "mirror"')
         cause = f"expected {allowed}"
     if token and token[0] not in "[{":
         cause += f", but the file has {jsontext.shorten(token[0])}"

@@ -20,7 +20,11 @@ Ints = NDArray[np.int64]
 class Kind(StrEnum):
     SHIFT = "shift"  # r + x
     XOR = "xor"  # r ^ x, on a power of two
+    NEGATED_XOR = "negated-xor"  # -(-r ^ -x): the mirror image of xor, which pairs the other way
     MIRROR = "mirror"  # r + x for even r and r - x for odd r, on an even side
+
+
+_XORS = {Kind.XOR: Kind.NEGATED_XOR, Kind.NEGATED_XOR: Kind.XOR}
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Symmetry:
         if len(self.kinds) != len(self.sides):
             raise ScheduleError(f"{len(self.kinds)} kinds of symmetry for the sides {self.sides}")
         for side, kind in zip(self.sides, self.kinds, strict=True):
-            if kind == Kind.XOR and side & (side - 1):
+            if kind in _XORS and side & (side - 1):
                 raise ScheduleError(f"xor symmetry needs a power of two, not a side of {side}")
             if kind == Kind.MIRROR and side % 2 and side > 1:
                 raise ScheduleError(f"mirror symmetry needs an even side, not {side}")
@@ -54,6 +58,8 @@ class Symmetry:
         for kind, r, c in zip(self.kinds, self._split(rank), self._split(x), strict=True):
             if kind == Kind.XOR:
                 placed.append(r ^ c)
+            elif kind == Kind.NEGATED_XOR:
+                placed.append(-(-r ^ -c))
             else:
                 placed.append(r + c if kind == Kind.SHIFT else r + c * (1 - 2 * (r & 1)))
         return self._merge(placed)
@@ -72,15 +78,18 @@ class Symmetry:
         pairs = zip(self.kinds, self._split(x), strict=True)
         return self._merge(
             [
-                c if kind == Kind.XOR else -c if kind == Kind.SHIFT else np.where(c & 1, c, -c)
+                c if kind in _XORS else -c if kind == Kind.SHIFT else np.where(c & 1, c, -c)
                 for kind, c in pairs
             ]
         )
 
     def opposite(self, x: ArrayLike) -> Ints:
-        """The mirror image of `x` about rank 0. Xor has no direction, so it stays."""
-        pairs = zip(self.kinds, self._split(x), strict=True)
-        return self._merge([c if kind == Kind.XOR else -c for kind, c in pairs])
+        """The mirror image of `x` about rank 0."""
+        return self._merge([-c for c in self._split(x)])
+
+    def negated(self) -> "Symmetry":
+        """The symmetry of a lane's mirror image. Shift and mirror are their own."""
+        return Symmetry(self.sides, tuple(_XORS.get(kind, kind) for kind in self.kinds))
 
     def _split(self, x: ArrayLike) -> list[Ints]:
         rest = np.asarray(x, np.int64)
