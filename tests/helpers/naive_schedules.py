@@ -12,6 +12,8 @@ from tercet.schedules.compose import expand
 from tercet.schedules.model import INPUT, OUTPUT
 from tercet.schedules.view import rank_view
 
+ONLY_MOVE = ("allgather", "alltoall", "broadcast", "gather", "scatter")
+
 
 class WrongError(Exception):
     pass
@@ -86,30 +88,40 @@ def play(schedule):
                     for block in part.blocks
                 ]
                 mail[rank, part.peer].append((part._replace(peer=rank), values))
-        written = set()
+        origins = {}  # Of the targets written in this step.
         for rank, (_, receives) in enumerate(step):
             for part in receives:
                 sent, values = mail[part.peer, rank].popleft()
                 assert sent == part
+                if schedule.collective in ONLY_MOVE and (part.reduce or len(part.sources) > 1):
+                    raise WrongError(f"nothing to add with in {part}")
                 for block, value in zip(part.blocks, values, strict=True):
                     key = (rank, part.lane, part.target, block)
                     if part.reduce:
-                        value = (value, load(key)) if part.peer < rank else (load(key), value)
-                    elif key in written:
+                        on_left = part.peer < origins.setdefault(key, rank)
+                        value = (value, load(key)) if on_left else (load(key), value)
+                    elif key in origins:
                         raise WrongError(f"conflict in {key}")
+                    else:
+                        origins[key] = part.peer
                     state[key] = value
-                    written.add(key)
         assert not any(mail.values())
     return state
 
 
 def judge(schedule):
     """None if the schedule is wrong, or else whether ranks get identical bits."""
+    found = guarantees(schedule)
+    return found and found[0]
+
+
+def guarantees(schedule):
+    """None if the schedule is wrong, or else (identical bits, rank order)."""
     try:
         state = play(schedule)
     except WrongError:
         return None
-    identical = True
+    identical = ordered = True
     for index, lane in enumerate(schedule.lanes):
         for block in range(lane.blocks):
             forms = set()
@@ -120,6 +132,7 @@ def judge(schedule):
                 got = set(terms(value)) if schedule.collective == "barrier" else terms(value)
                 if sorted(got) != wanted:
                     return None
+                ordered &= schedule.collective == "barrier" or got == wanted
                 forms.add(unordered(value))
             identical &= schedule.collective != "allreduce" or len(forms) == 1
-    return identical
+    return identical, ordered

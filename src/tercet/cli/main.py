@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 COMMANDS: dict[str, dict[str, Any]] = {
     "run": {"allow_interspersed_args": False},  # Options after the script are the script's.
     "bench": {},
+    "algorithms": {},
+    "verify": {},
+    "trace": {},
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 from tercet._errors import ScheduleError
 from tercet.schedules.model import INPUT, OUTPUT
@@ -13,8 +14,11 @@ class CounterexampleError(ScheduleError):
     For a wrong result, `step` is the step that first counted a rank twice, or else the last that
     wrote the block, or None if none did. `missing` and `twice` are the ranks whose inputs the
     result lacks, and has more than once. `extra` are those that it should not have at all.
+    Where it is clear, `lost_step` is the first step in which `lost_rank` could have passed on
+    missing inputs that went no further.
     """
 
+    kind: str
     lane: int
     step: int | None
     rank: int
@@ -22,9 +26,20 @@ class CounterexampleError(ScheduleError):
     missing: tuple[int, ...]
     twice: tuple[int, ...]
     extra: tuple[int, ...]
+    lost_step: int | None = None
+    lost_rank: int | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        place = ("kind", "lane", "step", "rank", "block", "lost_step", "lost_rank")
+        return {
+            "message": str(self),
+            **{name: getattr(self, name) for name in place},
+            **{name: list(getattr(self, name)) for name in ("missing", "twice", "extra")},
+        }
 
 
 def _fault(
+    kind: str,
     what: str,
     place: tuple[int, int | None, int, int],
     missing: Sequence[int] = (),
@@ -34,6 +49,7 @@ def _fault(
     lane, step, rank, block = place
     when = "at the end" if step is None else f"step {step}"
     error = CounterexampleError(f"lane {lane}, {when}, rank {rank}, block {block}: {what}")
+    error.kind = kind
     error.lane, error.step, error.rank, error.block = place
     error.missing, error.twice, error.extra = tuple(missing), tuple(twice), tuple(extra)
     return error
@@ -41,23 +57,37 @@ def _fault(
 
 def absent(lane: int, step: int, rank: int, block: int, buffer: int) -> CounterexampleError:
     what = f"a move reads the block from {_buffer_name(buffer)}, where it is not yet"
-    return _fault(what, (lane, step, rank, block))
+    return _fault("absent", what, (lane, step, rank, block))
 
 
 def nothing_to_add_to(
     lane: int, step: int, rank: int, block: int, buffer: int
 ) -> CounterexampleError:
     what = f"a move reduces into {_buffer_name(buffer)}, where the block is not yet; copy it first"
-    return _fault(what, (lane, step, rank, block))
+    return _fault("absent", what, (lane, step, rank, block))
 
 
 def conflict(lane: int, step: int, rank: int, block: int, buffer: int) -> CounterexampleError:
     what = f"a copy into {_buffer_name(buffer)} overwrites an earlier write of the same step"
-    return _fault(what, (lane, step, rank, block))
+    return _fault("conflict", what, (lane, step, rank, block))
+
+
+def no_operation(
+    lane: int, step: int, rank: int, block: int, collective: str
+) -> CounterexampleError:
+    what = f"a move adds data, but {collective} only moves it; copy from one buffer instead"
+    return _fault("no-operation", what, (lane, step, rank, block))
 
 
 def wrong_result(
-    lane: int, step: int, rank: int, block: int, wanted: range, seen: list[int], twice: list[int]
+    lane: int,
+    step: int,
+    rank: int,
+    block: int,
+    wanted: range,
+    seen: list[int],
+    twice: list[int],
+    loss: tuple[int, int] | None = None,
 ) -> CounterexampleError:
     """The result holds the inputs of the ranks `seen`. A negative `step` means never written."""
     missing = sorted(set(wanted).difference(seen))
@@ -72,7 +102,15 @@ def wrong_result(
         if ranks
     ]
     place = (lane, step if step >= 0 else None, rank, block)
-    return _fault(f"the result {' and '.join(complaints)}", place, missing, twice, extra)
+    what = f"the result {' and '.join(complaints)}"
+    if loss is not None:
+        what += (
+            f"; the input of rank {missing[0]} was left behind on rank {loss[1]}, "
+            f"which could have passed it on from step {loss[0]}"
+        )
+    error = _fault("wrong-result", what, place, missing, twice, extra)
+    error.lost_step, error.lost_rank = loss or (None, None)
+    return error
 
 
 def _buffer_name(buffer: int) -> str:

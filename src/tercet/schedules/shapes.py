@@ -9,6 +9,15 @@ Shape = tuple[int, ...]
 MAX_RANKS = 65_536
 MAX_DIMENSIONS = 16
 
+_EXAMPLES = {
+    "ring": "27",
+    "torus": "9x9",
+    "mesh": "4x4",
+    "switch": "64",
+    "fattree": "16x8",
+    "optical": "81",
+}
+
 
 def check_shape(sides: Sequence[int]) -> Shape:
     """The sides as a tuple of ints, once they are known to make a torus within the limits."""
@@ -26,24 +35,38 @@ def check_shape(sides: Sequence[int]) -> Shape:
 
 
 def parse_shape(topology: int | str | Sequence[int]) -> Shape:
-    """The shape of a rank count, a sequence of sides, "ring:27" or "torus:9x9"."""
+    """The shape of a rank count, a sequence of sides, or a topology such as "torus:9x9".
+
+    A mesh has the shape of its torus. A switch, a fat tree and an optical fabric have no
+    dimensions, so only their rank count matters.
+    """
     if not isinstance(topology, Sequence):
         return check_shape([topology])
     if not isinstance(topology, str):
         return check_shape(topology)
-    kind, colon, size = topology.strip().lower().rpartition(":")
-    if colon and kind not in ("ring", "torus"):
-        raise ValueError(f"topology {topology!r}: the kind must be ring or torus, not {kind!r}")
+    kind, colon, size = (part.strip() for part in topology.lower().partition(":"))
+    if not colon:
+        kind, size = "ring", kind
+    if kind not in _EXAMPLES:
+        raise ValueError(
+            f"topology {topology!r}: the kind must be one of {', '.join(_EXAMPLES)}, not {kind!r}"
+        )
+    example = f"'{kind}:{_EXAMPLES[kind]}'" if colon else "a rank count, 'ring:27' or 'torus:9x9'"
     sides = [side.strip() for side in size.split("x")]
     for side in sides:
         if not side.isdecimal():
             raise ValueError(
-                f"topology {topology!r}: {side!r} is not a positive whole number. "
-                "Write a rank count, 'ring:27' or 'torus:9x9'."
+                f"topology {topology!r}: {side!r} is not a positive whole number. Write {example}."
             )
-    if len(sides) > 1 and kind != "torus":
+    if kind == "fattree" and len(sides) != 2:
+        raise ValueError(f"topology {topology!r}: write leaves x nodes per leaf, as in {example}")
+    if len(sides) > 1 and "x" not in _EXAMPLES[kind]:
         raise ValueError(f"topology {topology!r}: for several sides, write 'torus:{size}'")
-    return check_shape([int(side) for side in sides])
+    try:
+        shape = check_shape([int(side) for side in sides])
+    except ValueError as error:
+        raise ValueError(f"topology {topology!r}: {error}") from None
+    return (prod(shape),) if kind == "fattree" else shape
 
 
 def format_shape(shape: Shape) -> str:

@@ -1,0 +1,40 @@
+"""`tercet algorithms`: list the algorithms with their costs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def algorithms(
+    collective: Annotated[
+        str | None,
+        typer.Argument(metavar="[COLLECTIVE]", help="Such as allreduce. By default, all of them."),
+    ] = None,
+    topology: Annotated[
+        str, typer.Option(metavar="T", help="A rank count, ring:27, torus:9x9, switch:64, ...")
+    ] = "ring:27",
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the rows as CSV.")] = None,
+) -> None:
+    """List the algorithms, with their steps, volume, ports, guarantees and restrictions.
+
+    Every figure comes from building and proving the schedule on the topology. An algorithm that
+    cannot serve the topology is listed with the reason.
+
+    \b
+    Examples:
+      tercet algorithms
+      tercet algorithms allreduce --topology torus:9x9
+    """
+    from tercet.report.catalogue import catalogue_table
+    from tercet.report.files import check_writable
+    from tercet.report.records import json_text, write_csv
+    from tercet.studies.catalogue import survey
+
+    if csv is not None:
+        check_writable(csv)
+    rows = survey(collective, topology)
+    print(json_text(rows) if as_json else catalogue_table(rows), flush=True)
+    if csv is not None:
+        write_csv(csv, rows)
