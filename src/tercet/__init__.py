@@ -14,6 +14,7 @@ from tercet._errors import (
 )
 
 if TYPE_CHECKING:
+    from tercet import authoring as authoring
     from tercet.algorithms.registry import schedule
     from tercet.proof.verifier import verify
     from tercet.runtime.communicator import Communicator
@@ -56,6 +57,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name == "__version__":
             return import_module("importlib.metadata").version("tercet")
+        if name == "authoring":
+            return import_module("tercet.authoring")
         if name not in _HOMES:
             raise AttributeError(f"module 'tercet' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"tercet.{_HOMES[name]}"), name)
@@ -63,4 +66,4 @@ if not TYPE_CHECKING:
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return [*__all__, "authoring"]

@@ -222,9 +222,18 @@ _CATALOGUE: dict[Collective, dict[str, Algorithm]] = {
 }
 
 
-def _entries(collective: Collective) -> dict[str, Algorithm]:
-    """Every algorithm for `collective`, by full name."""
-    return _CATALOGUE[collective]
+def is_built_in(collective: Collective, name: str) -> bool:
+    """Whether `name` is an algorithm or a family of the catalogue, and not a user's."""
+    return name in _CATALOGUE[collective] or f"{name}-bandwidth" in _CATALOGUE[collective]
+
+
+def _entries(collective: Collective, wanted: str | None = None) -> dict[str, Algorithm]:
+    """Every algorithm for `collective` by full name, or enough of them to find `wanted`."""
+    if wanted is not None and is_built_in(collective, wanted):
+        return _CATALOGUE[collective]
+    from tercet.algorithms import registration  # It imports this module.
+
+    return _CATALOGUE[collective] | registration.entries(collective, wanted)
 
 
 def names(collective: Collective) -> tuple[str, ...]:
@@ -236,7 +245,7 @@ def variants(collective: Collective, name: str) -> tuple[str, ...]:
     """The full names that `name` stands for: itself, or a family's (latency, bandwidth)."""
     if not isinstance(name, str):
         raise TypeError(f"an algorithm is named by a string, not {name!r}")
-    known = _entries(collective)
+    known = _entries(collective, name)
     if name in known:
         return (name,)
     families = [
@@ -255,7 +264,7 @@ def lookup(collective: Collective, name: str) -> Algorithm:
     found = variants(collective, name)
     if len(found) > 1:
         raise ValueError(f"{name!r} is a family of algorithms; name {found[0]!r} or {found[1]!r}")
-    return _entries(collective)[name]
+    return _entries(collective, name)[name]
 
 
 @lru_cache(maxsize=64)

@@ -70,10 +70,30 @@ def check_algorithm(collective: Collective, ranks: int, algorithm: object) -> Al
         _has_identical_bits(algorithm)  # Proves it, or raises.
     elif not isinstance(algorithm, str):
         raise TypeError(f"algorithm must be 'auto', a name or a Schedule, not {brief(algorithm)}")
-    elif algorithm != "auto":
+    elif registry.is_built_in(collective, algorithm):
         for name in registry.variants(collective, algorithm):
             registry.build(collective, name, (ranks,))
+    elif algorithm != "auto":
+        return _prove_registered(collective, ranks, algorithm)
     return algorithm
+
+
+def _prove_registered(collective: Collective, ranks: int, algorithm: str) -> Algorithm:
+    """A user's algorithm is proved before it runs, and from then on keeps its meaning."""
+    from tercet.algorithms.registration import mark_in_use  # Kept off the start-up path.
+
+    try:
+        names = registry.variants(collective, algorithm)
+    except ValueError as error:
+        error.add_note("An algorithm of your own must be registered in each rank's process.")
+        raise
+    schedules = [registry.build(collective, name, (ranks,)) for name in names]
+    for schedule in schedules:
+        _has_identical_bits(schedule)  # Proves it, or raises.
+    for schedule in schedules:
+        mark_in_use(schedule)
+    # As a schedule, so that a mismatch shows digests: ranks may mean different things by a name.
+    return schedules[0] if len(schedules) == 1 else algorithm
 
 
 def choose(

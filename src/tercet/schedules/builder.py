@@ -1,16 +1,28 @@
 """Writing a lane move by move, and making a schedule of lanes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from operator import index
+from numbers import Integral
+from reprlib import repr as brief
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tercet._errors import ScheduleError
-from tercet.schedules.collectives import Collective
-from tercet.schedules.model import OUTPUT, Lane, Schedule
-from tercet.schedules.shapes import Shape
+from tercet.schedules.collectives import parse_collective
+from tercet.schedules.model import (
+    MAX_BLOCK_IDS,
+    MAX_BUFFERS,
+    MAX_MOVES,
+    MAX_STEPS,
+    OUTPUT,
+    Lane,
+    Schedule,
+    check_blocks,
+    check_limit,
+)
+from tercet.schedules.shapes import check_shape, parse_shape
 from tercet.schedules.symmetry import Ints, Symmetry
 
 Sources = int | Sequence[int]
@@ -30,9 +42,10 @@ class LaneBuilder:
 
     def __init__(self, ranks: int | Symmetry, blocks: int = 1) -> None:
         self._symmetry = ranks if isinstance(ranks, Symmetry) else None
-        self._ranks = ranks.ranks if isinstance(ranks, Symmetry) else index(ranks)
-        self._blocks = index(blocks)
-        self._steps = 0
+        (self._ranks,) = check_shape([ranks.ranks if isinstance(ranks, Symmetry) else ranks])
+        self._blocks = check_integer("blocks", blocks)
+        check_blocks(self._blocks, self._ranks)
+        self._steps = self._moves = self._named = 0
         self._source_lists: dict[tuple[int, ...], int] = {}
         # One entry per call, which may stand for many moves.
         self._calls: list[tuple[int, int, int, bool, int]] = []
@@ -42,6 +55,7 @@ class LaneBuilder:
 
     def step(self) -> None:
         """Begin the next step."""
+        check_limit("steps", self._steps + 1, MAX_STEPS)
         self._steps += 1
 
     def move(
@@ -60,15 +74,23 @@ class LaneBuilder:
         """
         if not self._steps:
             raise ScheduleError("call step() before the first move")
-        ids = np.arange(self._blocks) if blocks is None else _integers("blocks", blocks)
+        ids = _integers("blocks", range(self._blocks) if blocks is None else blocks)
         senders, receivers = _integers("sender", sender), _integers("to", to)
         if len(senders) != len(receivers):
+            if 1 not in (len(senders), len(receivers)):
+                raise ValueError(f"cannot pair {len(senders)} senders with {len(receivers)} in to")
             senders, receivers = np.broadcast_arrays(senders, receivers)
         if not len(ids) or not len(senders):
             return
-        sources = tuple(map(index, source)) if isinstance(source, Sequence) else (index(source),)
+        listed = source if isinstance(source, Sequence | np.ndarray) else (source,)
+        sources = tuple(_buffer("source", each) for each in listed)
+        target = _buffer("target", target)
+        moves, named = self._moves + len(senders), self._named + len(senders) * len(ids)
+        check_limit("moves", moves, MAX_MOVES)
+        check_limit("blocks named by moves", named, MAX_BLOCK_IDS)
+        self._moves, self._named = moves, named
         source_list = self._source_lists.setdefault(sources, len(self._source_lists))
-        self._calls.append((self._steps - 1, source_list, index(target), reduce, len(ids)))
+        self._calls.append((self._steps - 1, source_list, target, bool(reduce), len(ids)))
         self._senders.append(senders)
         self._receivers.append(receivers)
         self._block_ids.append(ids if len(senders) == 1 else np.tile(ids, len(senders)))
@@ -98,6 +120,7 @@ class LaneBuilder:
         self.move(to, blocks, reduce=True, sender=sender, source=source, target=target)
 
     def build(self) -> Lane:
+        """The lane so far. Raises ScheduleError if a move names what the lane does not have."""
         calls = np.array(self._calls, np.int64).reshape(-1, 5)
         counts = np.array([len(senders) for senders in self._senders], np.int64)
         step, source, target, reduce, size = np.repeat(calls, counts, axis=0).T
@@ -120,15 +143,54 @@ class LaneBuilder:
 
 
 def _integers(name: str, values: ArrayLike) -> Ints:
+    if isinstance(values, range):
+        check_limit(f"numbers in {name}", len(values), MAX_BLOCK_IDS)
+        return np.arange(values.start, values.stop, values.step)
     array = np.asarray(values)
     if array.size and array.dtype.kind not in "iu":
-        raise TypeError(f"{name} must be an integer or a sequence of integers, not {values!r}")
+        raise TypeError(f"{name} must be an integer or a sequence of integers, not {brief(values)}")
     return array.astype(np.int64).ravel()
 
 
-def assemble(collective: Collective, name: str, shape: Shape, lanes: Sequence[Lane]) -> Schedule:
-    """A schedule of `lanes`, with their shares scaled to sum to 1. Fresh lanes share equally."""
+def _buffer(name: str, value: object) -> int:
+    buffer = check_integer(name, value)
+    if buffer.bit_length() > 62:  # The lane checks the rest, once they are in its arrays.
+        raise ScheduleError(f"a move names buffer {buffer}, outside 0 to {MAX_BUFFERS - 1}")
+    return buffer
+
+
+def check_integer(name: str, value: object) -> int:
+    if type(value) is int:  # The usual case, and far quicker to tell.
+        return value
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, not {brief(value)}")
+    return int(value)
+
+
+def check_lanes(name: str, lanes: object) -> list[Lane]:
+    """A lane or several, as a list."""
+    listed: list[Any] = [lanes]
+    if isinstance(lanes, Iterable) and not isinstance(lanes, str):
+        listed = list(lanes)
+    if not listed:
+        raise ScheduleError(f"{name} must be at least one lane, not none")
+    for lane in listed:
+        if isinstance(lane, LaneBuilder):
+            raise TypeError(f"{name} must be a Lane, not a LaneBuilder: call its build()")
+        if not isinstance(lane, Lane):
+            raise TypeError(f"{name} must be a Lane, not {brief(lane)}")
+    return listed
+
+
+def assemble(
+    collective: str, name: str, shape: int | str | Sequence[int], lanes: Lane | Sequence[Lane]
+) -> Schedule:
+    """A schedule of `lanes`, with their shares scaled to sum to 1. Fresh lanes share equally.
+
+    `shape` is a rank count, the sides of a torus, "ring:27" or "torus:9x9".
+    """
+    lanes = check_lanes("each of a schedule's lanes", lanes)
     total = sum(lane.share for lane in lanes)
     if total != 1:
         lanes = [replace(lane, share=lane.share / total) for lane in lanes]
-    return Schedule(collective, name, shape, tuple(lanes))
+    return Schedule(parse_collective(collective), name, parse_shape(shape), tuple(lanes))

@@ -73,6 +73,10 @@ def check_syntax(text: str) -> None:
         rest = text[error.pos : error.pos + 200].strip()
         if not rest or (error.msg.startswith("Unterminated") and "\n" not in rest):
             cause = "the JSON ends too soon; the file may be cut off"
+        elif rest.startswith(("//", "/*", "#")):
+            cause = "not valid JSON: comments are not allowed"
+        elif rest[0] in "]}" and text[: error.pos].rstrip().endswith(","):
+            cause = f"not valid JSON: a trailing comma comes before {rest[0]!r}"
         else:
             problem = error.msg.removesuffix(" at").lower()
             cause = f"not valid JSON: {problem} at {shorten(rest.splitlines()[0])!r}"

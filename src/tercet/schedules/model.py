@@ -12,6 +12,7 @@ numbers are scratch buffers, which start empty.
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass, fields
 from fractions import Fraction
 from functools import cached_property
@@ -59,7 +60,7 @@ def check_name(name: str) -> None:
     if not isinstance(name, str):
         raise TypeError(f"a schedule's name must be a string, not {name!r}")
     # A name may come from a file, and is shown on terminals.
-    if not 1 <= len(name) <= MAX_NAME or not name.isprintable():
+    if not 1 <= len(name) <= MAX_NAME or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
         raise ValueError(
             f"a schedule's name must be 1 to {MAX_NAME} printable characters, "
             f"not {name[: MAX_NAME + 1]!r}"
@@ -221,6 +222,8 @@ class Schedule:
                     f"lane {index} has {lane.blocks} blocks, "
                     f"but {self.collective} on {n} ranks has {required}"
                 )
+            if required is None:
+                check_limit("blocks in a lane", lane.blocks, MAX_BLOCKS)
             if lane.symmetry is None:
                 continue
             if self.collective not in SYMMETRIC:

@@ -118,6 +118,8 @@ def _lane(record: LaneRecord, ranks: int, index: int) -> Lane:
     source = [source_lists.setdefault(move.source, len(source_lists)) for move in moves]
     size = [sum(map(len, _runs(move, record.blocks))) for move in moves]
     runs = (run for move in moves for run in _runs(move, record.blocks))
+    block_ids = np.fromiter(chain.from_iterable(runs), np.int64, sum(size))
+    block_ids.flags.writeable = False  # Or the lane would copy it.
     step_sizes = np.array([len(step) for step in record.steps], np.int64)
     with _at("lanes", index):
         return Lane(
@@ -133,6 +135,6 @@ def _lane(record: LaneRecord, ranks: int, index: int) -> Lane:
             target=np.array([move.target for move in moves]),
             reduce=np.array([move.op == "reduce" for move in moves]),
             size=np.array(size),
-            block_ids=np.fromiter(chain.from_iterable(runs), np.int64, sum(size)),
+            block_ids=block_ids,
             share=Fraction(record.share),
         )

@@ -83,6 +83,11 @@ def _check_version(text: str) -> None:
 
 def _explain(text: str, message: str) -> Fault:
     """msgspec's message, with the value that it is about."""
+    if malformed := re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", message):
+        # Python's own parser lets a few things through, such as NaN.
+        before = text.encode()[: int(malformed[2])].decode(errors="ignore")
+        rest = jsontext.shorten(text[len(before) :].partition("\n")[0])
+        return Fault(f"not valid JSON: {malformed[1]} at {rest!r}", len(before))
     cause, at, path = message.rpartition(" - at `$")
     cause, place = (cause, jsontext.parse_path(path)) if at else (message, ())
     cause = cause[0].lower() + cause[1:200]
