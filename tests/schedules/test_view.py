@@ -34,8 +34,16 @@ def test_views_and_bounds_match_the_expanded_form(collective, name):
         explicit = expanded(built)
         for rank in range(built.ranks):
             assert rank_view(built, rank) == rank_view(explicit, rank)
-        for form in (built, explicit):
-            assert (widest_exchange(form), footprint(form)) == counted_bounds(built)
+        widest, held = counted_bounds(built)
+        assert (widest_exchange(explicit), footprint(explicit), footprint(built)) == (
+            widest,
+            held,
+            held,
+        )
+        if len({lane.symmetry for lane in built.lanes}) == 1:
+            assert widest_exchange(built) == widest
+        else:  # Each of the two symmetries is bounded apart.
+            assert widest <= widest_exchange(built) <= 2 * widest
 
 
 def test_a_step_of_the_ring():

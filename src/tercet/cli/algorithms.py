@@ -27,8 +27,8 @@ def algorithms(
       tercet algorithms
       tercet algorithms allreduce --topology torus:9x9
     """
+    from tercet._files import check_writable
     from tercet.report.catalogue import catalogue_table
-    from tercet.report.files import check_writable
     from tercet.report.records import json_text, write_csv
     from tercet.studies.catalogue import survey
 

@@ -60,9 +60,9 @@ def bench(
       tercet bench allreduce -n 2
       tercet bench alltoall -n 4 --size 1KiB..1MiB --dtype int64 --csv alltoall.csv
     """
+    from tercet._files import check_writable
     from tercet._units import parse_sizes
     from tercet.report.bench import bench_table, plot_bench
-    from tercet.report.files import check_writable
     from tercet.report.plots import check_plottable
     from tercet.report.records import json_text, write_csv
     from tercet.studies.bench import plan_bench, run_bench

@@ -36,7 +36,8 @@ def exit_status(command: Callable[[], object]) -> int:
 
 
 def _explain(error: Exception) -> tuple[str, int] | None:
-    if isinstance(error, Error):  # Before OSError, which tercet.TimeoutError also is.
+    # Before OSError, which tercet.TimeoutError also is. A damaged file is bad input, though.
+    if isinstance(error, Error) and not isinstance(error, ValueError):
         return f"{type(error).__name__}: {error}", FAILED_CHECK
     # A usage error is known by its method, as its class differs between Typer's releases.
     if hasattr(error, "format_message"):

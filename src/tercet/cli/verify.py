@@ -40,8 +40,8 @@ def verify(
       tercet verify allreduce --algorithm trivance-bandwidth --topology torus:9x9
       tercet verify my-schedule.json --json
     """
+    from tercet._files import check_writable
     from tercet.proof.verifier import examine
-    from tercet.report.files import check_writable
     from tercet.report.records import json_text, write_csv
 
     if csv is not None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tercet._files import check_writable, write_file
 from tercet._units import format_size
-from tercet.report.files import check_writable, write_file
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tercet.report.files import write_file
+from tercet._files import write_file
 
 Row = Mapping[str, Any]
 

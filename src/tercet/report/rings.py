@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tercet.report.files import write_file
+from tercet._files import write_file
 from tercet.report.plots import check_plottable
 from tercet.report.records import Row
 from tercet.report.trace import format_share, trace_title

@@ -101,7 +101,7 @@ def choose(
 ) -> Choice:
     """The schedule for a call. It is `exact` if the order of combining changes no bit."""
     if isinstance(algorithm, Schedule):
-        return Choice(algorithm, "the call passes this schedule")
+        return Choice(algorithm, "the call asks for this schedule")
     if algorithm == "auto":
         rule = next(rule for rule in _auto_table()[collective] if rule.fits(ranks, size_bytes))
         schedule = registry.build(collective, rule.algorithm, (ranks,))

@@ -34,7 +34,7 @@ def load_schedule(path: FilePath) -> Schedule:
 
 def save_schedule(schedule: Schedule, path: FilePath) -> None:
     """Write all of the file, or leave `path` as it was."""
-    from tercet.report.files import write_file
+    from tercet._files import write_file
     from tercet.schedules.writing import lines
 
     target = _path(path)

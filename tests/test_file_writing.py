@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tercet.report.files import check_writable, write_file
+from tercet._files import check_writable, write_file
 
 
 def test_replacing_keeps_the_link_and_the_mode(tmp_path):
