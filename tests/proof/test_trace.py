@@ -91,7 +91,8 @@ def test_it_goes_on_after_faults():
     lane.copy(sender=1, to=2)
     lane.reduce(sender=0, to=1)
     trace = trace_schedule(assemble("broadcast", "early", (3,), [lane.build()]), [7, 8, 9])
-    absent, nothing_to_add_to = trace["steps"][0]["errors"]
+    absent, no_operation, nothing_to_add_to = trace["steps"][0]["errors"]
+    assert "broadcast only moves it" in no_operation
     assert "rank 1, block 0: a move reads" in absent
     assert "rank 1, block 0: a move reduces" in nothing_to_add_to
     found = [(each["value"], each["missing"]) for each in trace["outputs"]]

@@ -82,7 +82,8 @@ def reduce_scatter_along(
         lane.step()
         for hop, blocks in step.items():
             axes = [np.flatnonzero(h) if d != dimension else blocks for d, h in enumerate(held)]
-            lane.reduce(along(shape, dimension, hop), np.ravel_multi_index(np.ix_(*axes), shape))
+            grid = np.ravel_multi_index(np.ix_(*axes), shape)
+            lane.reduce(along(shape, dimension, hop), grid.ravel())
             held[dimension][blocks] = False
     return lane.build()
 

@@ -3,6 +3,7 @@
 Commands do not handle errors themselves. They let the library's exceptions through:
 
     ValueError, TypeError, OSError, a usage error    status 2, one or two lines
+    MemoryError                                      status 2
     tercet.Error, or `raise typer.Exit(1)`           status 1, a failed check
     Ctrl-C                                           status 130
 
@@ -49,4 +50,6 @@ def _explain(error: Exception) -> tuple[str, int] | None:
         return f"{error.filename}: {error.strerror}", BAD_INPUT
     if isinstance(error, ValueError | TypeError | OSError):
         return str(error), BAD_INPUT
+    if isinstance(error, MemoryError):
+        return str(error) or "out of memory", BAD_INPUT
     return None

@@ -68,6 +68,8 @@ def _schedule(subject: str, algorithm: str | None, topology: str | None) -> "Sch
             return load_schedule(subject)
         except ScheduleError as error:  # A damaged file is bad input, not a failed check.
             raise ValueError(str(error)) from error
+    if algorithm is not None and algorithm.lower().endswith(".json"):
+        raise ValueError(f"to prove a schedule file, write: tercet verify {algorithm}")
     try:
         collective = parse_collective(subject)
     except ValueError as error:

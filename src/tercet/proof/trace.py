@@ -14,6 +14,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from tercet.proof import faults
+from tercet.proof.trips import buffers_of
 from tercet.schedules.collectives import (
     MOVING,
     Collective,
@@ -121,7 +122,7 @@ def _check_length(schedule: Schedule) -> None:
     n, entries = schedule.ranks, 0
     for lane in schedule.lanes:
         held = n if schedule.collective == Collective.ALLTOALL else lane.blocks
-        entries += n * held * (lane.buffers - 1) * (schedule.steps + 1)
+        entries += n * held * (len(buffers_of(lane)) - 1) * (schedule.steps + 1)
         entries += len(lane.block_ids) * (1 if lane.symmetry is None else n)
     if entries > MAX_ENTRIES:
         raise ValueError(
@@ -170,6 +171,9 @@ class _Player:
                     self.errors.append(str(fault))
                     carried.append((block, None))
                     continue
+                if self._collective in MOVING and (adds or len(sources) > 1):
+                    place = (self._index, step, receiver if adds else sender, block)
+                    self.errors.append(str(faults.no_operation(*place, self._collective)))
                 value = reduce(self._combine, [before[key] for key in keys])
                 carried.append((block, value))
                 self._write(step, (receiver, target, block), value, adds)

@@ -74,6 +74,10 @@ class LaneBuilder:
         """
         if not self._steps:
             raise ScheduleError("call step() before the first move")
+        if blocks is not None and not isinstance(blocks, range) and np.ndim(blocks) > 1:
+            raise ValueError(
+                "blocks must be one flat list; for each peer's own, make one call each"
+            )
         ids = _integers("blocks", range(self._blocks) if blocks is None else blocks)
         senders, receivers = _integers("sender", sender), _integers("to", to)
         if len(senders) != len(receivers):

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+MAX_BRACKETS = 1 << 24
 MAX_NESTING = 32
 
 Place = tuple[str | int, ...]  # Keys and indices, from the outside in.
@@ -57,6 +58,14 @@ def check_nesting(text: str) -> None:
         depth += (token[0] in "[{") - (token[0] in "]}")
         if depth > MAX_NESTING:
             raise Fault(f"brackets nest deeper than the limit of {MAX_NESTING}", token.start())
+
+
+def check_outline(text: str) -> None:
+    """Refuse, before anything is built, JSON that is no object or has too many parts to hold."""
+    if start := re.match(r"\s*\[", text):
+        raise Fault("not a schedule file: it holds a list, not an object", start.end() - 1)
+    if (count := text.count("[") + text.count("{")) > MAX_BRACKETS:
+        raise Fault(f"{count} lists and objects are past the limit of {MAX_BRACKETS}")
 
 
 def check_syntax(text: str) -> None:

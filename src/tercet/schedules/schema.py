@@ -55,6 +55,7 @@ def parse(text: str) -> Document:
     """The document in `text`, with every key and type checked. Raises Fault."""
     if not text or text.isspace():
         raise Fault("the file is empty")
+    jsontext.check_outline(text)
     try:
         # This cannot recurse deeply, as it stops at the first value that the types do not allow.
         document = msgspec.json.decode(text, type=Document)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from math import prod
 from numbers import Integral
 
+import numpy as np
+
 Shape = tuple[int, ...]
 
 MAX_RANKS = 65_536
@@ -40,6 +42,10 @@ def parse_shape(topology: int | str | Sequence[int]) -> Shape:
     A mesh has the shape of its torus. A switch, a fat tree and an optical fabric have no
     dimensions, so only their rank count matters.
     """
+    if isinstance(topology, bytes | bytearray):
+        raise TypeError(f"a topology is a rank count, a list of sides or a str, not {topology!r}")
+    if isinstance(topology, np.ndarray):
+        return parse_shape(topology.tolist())
     if not isinstance(topology, Sequence):
         return check_shape([topology])
     if not isinstance(topology, str):
