@@ -1,0 +1,1 @@
+"""The published evaluations, run again: one module for each paper."""
