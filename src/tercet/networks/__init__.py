@@ -1,0 +1,1 @@
+"""Topologies, link parameters, routing and optical circuits."""

@@ -1,0 +1,293 @@
+"""A network: a topology, and the parameters of its links."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tercet._units import parse_bandwidth, parse_size, parse_time
+from tercet.networks.circuits import RING, Wiring
+from tercet.networks.faults import Fault, LinkName, apply_faults, check_faults, parse_faults
+from tercet.networks.links import Grid, Links, plain_grid, tree_ends
+from tercet.networks.shortest import ShortestPaths, check_connected
+from tercet.schedules.shapes import Shape, parse_shape
+
+if TYPE_CHECKING:
+    from tercet.networks.graphs import Graph
+
+KINDS = ("ring", "torus", "mesh", "switch", "fattree", "optical", "graph")
+MODELS = ("analytic", "packet")
+TIES = ("split", "positive")
+POLICIES = ("bridge", "never", "always")
+
+_DEFAULTS: dict[str, Any] = {
+    "bandwidth": "800Gb/s",
+    "hop_latency": "200ns",
+    "step_delay": "1.5us",
+    "packet_size": "8KiB",
+    "ties": "split",
+    "one_way": False,
+    "reconfig_delay": "10us",
+    "reconfigure": "bridge",
+    "buffer": None,
+    "reduction_rate": None,
+    "slow_links": (),
+    "down_links": (),
+}
+_OPTICAL_ONLY = ("one_way", "reconfig_delay", "reconfigure")
+_PACKET_ONLY = ("packet_size", "buffer")
+_CACHED = ("grid", "links", "shortest_paths")
+
+
+class Network:
+    """A topology such as "torus:9x9" or "graph:FILE", with its parameters.
+
+    Options are text with units, and None stands for the default:
+
+        bandwidth       "800Gb/s", per link and direction
+        hop_latency     "200ns", per link
+        step_delay      "1.5us"
+        ties            "split" or "positive": where a message goes if two ways are as short
+        reduction_rate  how fast a rank reduces, such as "50GB/s"; by default at no cost
+        slow_links      such as {"0-1": "100Gb/s"}; "0>1" names one direction
+        down_links      such as ["0-1"]
+        packet_size     "8KiB" (packet model)
+        buffer          per queue; by default unbounded (packet model)
+        one_way         False (optical)
+        reconfig_delay  "10us" (optical)
+        reconfigure     "bridge", "never" or "always" (optical)
+
+    The attributes are in nanoseconds, bytes and bytes per nanosecond. A network is immutable.
+    """
+
+    kind: str
+    topology: str
+    shape: Shape  # What to build schedules for.
+    ranks: int
+    leaves: int  # Of a fat tree; otherwise 1.
+    bandwidth: float
+    hop_latency: float
+    step_delay: float
+    packet_size: int
+    ties: str
+    one_way: bool
+    reconfig_delay: float
+    reconfigure: str
+    buffer: int | None
+    reduction_rate: float | None
+    faults: tuple[Fault, ...]
+    wiring: Wiring  # Of an optical fabric.
+    _graph: "Graph | None"
+    _options: dict[str, Any]
+
+    def __init__(
+        self,
+        topology: int | str | Sequence[int],
+        *,
+        bandwidth: str | None = None,
+        hop_latency: str | None = None,
+        step_delay: str | None = None,
+        packet_size: int | str | None = None,
+        ties: str | None = None,
+        one_way: bool | None = None,
+        reconfig_delay: str | None = None,
+        reconfigure: str | None = None,
+        buffer: int | str | None = None,
+        reduction_rate: str | None = None,
+        slow_links: str | Mapping[LinkName, str] | Iterable[str] | None = None,
+        down_links: str | Iterable[LinkName] | None = None,
+    ) -> None:
+        arguments = locals()
+        vars(self).update(_parse_topology(topology), wiring=RING)
+        self._configure({name: arguments[name] for name in _DEFAULTS})
+
+    def _configure(self, options: dict[str, Any]) -> None:
+        # False is what a command line passes for a flag that was left out.
+        given = {
+            name: value
+            for name, value in options.items()
+            if value is not None and (name != "one_way" or value is not False)
+        }
+        if self.kind != "optical":
+            _refuse(given, _OPTICAL_ONLY, f"optical networks, not to {self.topology}")
+        value = _DEFAULTS | given
+        if not isinstance(value["one_way"], bool):
+            raise TypeError(f"one_way must be True or False, not {value['one_way']!r}")
+        rate, buffer = value["reduction_rate"], value["buffer"]
+        vars(self).update(
+            bandwidth=parse_bandwidth(value["bandwidth"]),
+            hop_latency=parse_time(value["hop_latency"], "hop latency"),
+            step_delay=parse_time(value["step_delay"], "step delay"),
+            packet_size=_positive_size(value["packet_size"], "packet size"),
+            ties=_choice(value["ties"], TIES, "ties"),
+            one_way=value["one_way"],
+            reconfig_delay=parse_time(value["reconfig_delay"], "reconfig delay"),
+            reconfigure=_choice(value["reconfigure"], POLICIES, "reconfigure"),
+            buffer=None if buffer is None else _positive_size(buffer, "buffer"),
+            reduction_rate=None if rate is None else parse_bandwidth(rate, "reduction rate"),
+            faults=(),
+            _options=given,
+        )
+        if self.buffer is not None and self.buffer < self.packet_size:
+            raise ValueError(f"the buffer {buffer!r} cannot hold a packet of {self.packet_size} B")
+        for name in {"slow_links", "down_links"} & given.keys():
+            # A copy, because the caller's list may change and an iterator runs out.
+            if isinstance(links := given[name], Iterable) and not isinstance(links, str):
+                given[name] = value[name] = (dict if isinstance(links, Mapping) else list)(links)
+        if "slow_links" in given or "down_links" in given:
+            sound = self._sound_links()
+            names = self._graph.names if self._graph else ()
+            faults = parse_faults(value["slow_links"], value["down_links"], sound.nodes, names)
+            # A rewiring can join any two ranks, so on an optical fabric every pair names a link.
+            if self.kind != "optical":
+                check_faults(sound, faults, self.topology)
+            vars(self)["faults"] = faults
+        if self._graph or self.has_down_links:
+            check_connected(self.links, self.ranks, self.topology, self.node_name)
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The options that were not left at their defaults."""
+        return frozenset(self._options)
+
+    @property
+    def has_down_links(self) -> bool:
+        return any(fault.bandwidth is None for fault in self.faults)
+
+    def check_model(self, model: str) -> str:
+        """The model's name. Refuses an option that was given and that the model would ignore."""
+        model = _choice(model, MODELS, "the model")
+        if model != "packet":
+            _refuse(self._options, _PACKET_ONLY, f"the packet model, not to the {model} model")
+        return model
+
+    def replace(self, **options: Any) -> "Network":
+        """The same topology with some options changed. None restores a default."""
+        if unknown := options.keys() - _DEFAULTS.keys():
+            raise TypeError(f"a network has no option {min(unknown)!r}")
+        other = self._copy()
+        other._configure(self._options | options)
+        return other
+
+    def wired(self, wiring: Wiring) -> "Network":
+        """An optical fabric under another wiring, with the links and routes of that wiring."""
+        if wiring == self.wiring:
+            return self
+        if self.kind != "optical":
+            raise ValueError(f"only an optical network can be rewired, not {self.topology}")
+        wiring.check(self.ranks)
+        other = self._copy()
+        vars(other)["wiring"] = wiring
+        return other
+
+    @cached_property
+    def grid(self) -> Grid | None:
+        """The layout of a ring, torus, mesh or optical fabric."""
+        if self.kind == "optical":
+            return self.wiring.grid(self.ranks, self.one_way)
+        if self.kind in ("ring", "torus", "mesh"):
+            return plain_grid(self.shape, wraps=self.kind != "mesh")
+        return None
+
+    @cached_property
+    def links(self) -> Links:
+        return apply_faults(self._sound_links(), self.faults)
+
+    @cached_property
+    def shortest_paths(self) -> ShortestPaths:
+        return ShortestPaths(self.links, self.ranks)
+
+    def node_name(self, node: int) -> str:
+        label = f"{'rank' if node < self.ranks else 'switch'} {node}"
+        name = self._graph.names[node] if self._graph else str(node)
+        return label if name == str(node) else f"{label} ({name!r})"
+
+    def _sound_links(self) -> Links:
+        if self._graph:
+            return self._graph.links(self.bandwidth, self.hop_latency)
+        if self.grid:
+            nodes, (source, target) = self.ranks, self.grid.ends()
+        else:
+            nodes, source, target = tree_ends(self.leaves, self.ranks // self.leaves)
+        count = len(source)
+        bandwidth, latency = np.full(count, self.bandwidth), np.full(count, self.hop_latency)
+        return Links(nodes, source, target, bandwidth, latency, np.zeros(count, np.bool_))
+
+    def _copy(self) -> "Network":
+        other = object.__new__(Network)
+        vars(other).update(self.__getstate__())
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _CACHED}
+
+    def _key(self) -> tuple[Any, ...]:
+        return tuple(item for item in sorted(self.__getstate__().items()) if item[0] != "_options")
+
+    def __eq__(self, other: object) -> bool:
+        return self._key() == other._key() if isinstance(other, Network) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a Network cannot be changed; use network.replace({name}=...)")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError("a Network cannot be changed")
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self._options.items())
+        wired = "" if self.wiring == RING else f".wired({self.wiring!r})"
+        return f"Network({self.topology!r}{options}){wired}"
+
+
+def _parse_topology(topology: int | str | Sequence[int]) -> dict[str, Any]:
+    kind, size = "", ""
+    if isinstance(topology, str) and ":" in topology:
+        kind, _, size = (part.strip() for part in topology.partition(":"))
+        kind = _choice(kind, KINDS, f"topology {topology!r}: the kind")
+    graph, leaves = None, 1
+    if kind == "graph":
+        from tercet.networks.graphs import read_graph  # Keeps the XML parser off the usual path.
+
+        graph = read_graph(size)
+        shape: Shape = (graph.ranks,)
+    else:
+        shape = parse_shape(topology)
+        kind = kind or ("ring" if len(shape) == 1 else "torus")
+        if kind == "fattree":
+            leaves = int(size.lower().split("x")[0])
+        size = "x".join(map(str, (leaves, shape[0] // leaves) if kind == "fattree" else shape))
+    return {
+        "kind": kind,
+        "topology": f"{kind}:{size}",
+        "shape": shape,
+        "ranks": prod(shape),
+        "leaves": leaves,
+        "_graph": graph,
+    }
+
+
+def _refuse(given: Mapping[str, Any], foreign: Sequence[str], where: str) -> None:
+    for name in foreign:
+        if name in given:
+            raise ValueError(f"{name} (--{name.replace('_', '-')}) applies only to {where}")
+
+
+def _choice(value: object, choices: Sequence[str], what: str) -> str:
+    if not isinstance(value, str) or value.strip().lower() not in choices:
+        raise ValueError(f"{what} must be one of {', '.join(choices)}, not {value!r}")
+    return value.strip().lower()
+
+
+def _positive_size(size: int | str, what: str) -> int:
+    try:
+        value = parse_size(size)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{what}: {error}") from None
+    if value == 0:
+        raise ValueError(f"the {what} {size!r} must be at least 1 byte")
+    return value

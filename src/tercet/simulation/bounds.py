@@ -1,0 +1,119 @@
+"""A time that no algorithm can beat on a network, in either model.
+
+It assumes only that switches neither copy nor reduce, and that data is not compressed. Nothing is
+sent before one step delay has passed. After that, data must both travel the farthest distance and
+squeeze through the narrowest place. Cut-through forwarding lets the two overlap, so the bound
+takes the larger and not their sum.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from tercet.networks.links import Floats
+from tercet.networks.network import Network
+from tercet.networks.shortest import distances
+from tercet.schedules.collectives import Collective, parse_collective
+
+_C = Collective
+_FROM_ROOT = (_C.BROADCAST, _C.SCATTER)
+_TO_ROOT = (_C.REDUCE, _C.GATHER)
+_SCANS = (_C.SCAN, _C.EXSCAN)
+_SEARCH = 1 << 27  # Ranks times links. Past this, distances are taken from a sample of the ranks.
+
+
+def lower_bound(collective: Collective | str, network: Network, size: float) -> float:
+    """In nanoseconds."""
+    if not 0 <= size < 2**100:
+        raise ValueError(f"the size {size!r} must be from 0 to 2^100 bytes")
+    collective = parse_collective(collective)
+    if network.ranks == 1:
+        return 0.0
+    farthest, last_hop, per_byte = _terms(collective, network)
+    return network.step_delay + max(farthest, last_hop + per_byte * size)
+
+
+@lru_cache(maxsize=32)
+def _terms(collective: Collective, network: Network) -> tuple[float, float, float]:
+    per_byte = _through_ports(collective, network)
+    if collective == _C.ALLTOALL:
+        per_byte = max(per_byte, _across_the_middle(network))
+    return _farthest(collective, network), float(network.links.latency.min()), per_byte
+
+
+def _farthest(collective: Collective, network: Network) -> float:
+    """The latency between the farthest pair of which one needs the other's data."""
+    n, hop = network.ranks, network.hop_latency
+    if network.kind == "optical":
+        # A connected wiring is a ring, and any other needs a rewiring. That can join any pair,
+        # and the step delay might pass meanwhile.
+        ring = (n - 1 if network.one_way else n // 2) * hop
+        return min(ring, max(0, network.reconfig_delay - network.step_delay) + hop)
+    if network.kind != "graph" and not network.has_down_links:
+        if network.kind == "mesh":
+            return hop * sum(side - 1 for side in network.shape)
+        if network.grid:
+            return hop * sum(side // 2 for side in network.shape)
+        return hop * (4 if network.leaves > 1 else 2)
+    links = network.links
+    rooted = collective in _FROM_ROOT + _TO_ROOT
+    starts = np.arange(0, 1 if rooted else n, 1 + n * len(links) // _SEARCH)
+    farthest = 0.0
+    for batch in np.array_split(starts, min(len(starts), 1 + (len(starts) * len(links) >> 21))):
+        latency = distances(links, links.latency, batch, outward=collective not in _TO_ROOT)[:, :n]
+        if collective in _SCANS:
+            latency = latency[batch[:, None] <= np.arange(n)]
+        farthest = max(farthest, float(latency.max()))
+    return farthest
+
+
+def _port_rates(network: Network) -> tuple[Floats, Floats]:
+    """How fast each rank can send, and receive."""
+    n, links = network.ranks, network.links
+    if network.kind == "optical":
+        # A rewiring can leave a bad circuit, or make the fastest one.
+        best = max([network.bandwidth, *(fault.bandwidth or 0 for fault in network.faults)])
+        rate = np.full(n, best * (1 if network.one_way else 2))
+        return rate, rate
+    usable = np.where(links.down, 0, links.bandwidth)
+    out, into = (np.bincount(end, usable, n)[:n] for end in (links.source, links.target))
+    return out.astype(np.float64), into.astype(np.float64)
+
+
+def _through_ports(collective: Collective, network: Network) -> float:
+    """The time per byte of the size for the ranks to send and receive what they must."""
+    if collective == _C.BARRIER:
+        return 0.0
+    n = network.ranks
+    rank, others = np.arange(n), (n - 1) / n
+    root = rank == 0
+    # What each rank sends and receives at the least, and what all of them send together.
+    sends, receives, total = {
+        # An element takes n - 1 messages until one rank has its sum, and n - 1 to tell the rest.
+        _C.ALLREDUCE: (1, 1, 2 * (n - 1)),
+        _C.REDUCE_SCATTER: (others, 1 / n, n - 1),
+        _C.ALLGATHER: (1 / n, others, n - 1),
+        _C.ALLTOALL: (others, others, n - 1),
+        _C.BROADCAST: (root, ~root, n - 1),
+        _C.REDUCE: (~root, root, n - 1),
+        _C.SCATTER: (root * others, ~root / n, others),
+        _C.GATHER: (~root / n, root * others, others),
+        _C.SCAN: (rank < n - 1, ~root, n - 1),
+        _C.EXSCAN: (rank < n - 1, ~root, n - 1),
+    }[collective]
+    out, into = _port_rates(network)
+    alone = max(np.max(np.divide(sends, out)), np.max(np.divide(receives, into)))  # type: ignore[call-overload]
+    return float(max(alone, total / min(out.sum(), into.sum())))
+
+
+def _across_the_middle(network: Network) -> float:
+    """The time per byte for an alltoall to cross a cut that halves one side of a torus or mesh."""
+    if network.kind == "optical" or network.grid is None:
+        return 0.0
+    n, links, slowest = network.ranks, network.links, 0.0
+    for axis in network.grid.axes:
+        low = network.grid.coordinates[axis] < network.shape[axis] // 2
+        for half in (low, ~low):
+            rate = links.bandwidth[half[links.source] & ~half[links.target] & ~links.down].sum()
+            slowest = max(slowest, float(half.sum() * (n - half.sum()) / n / rate))
+    return slowest

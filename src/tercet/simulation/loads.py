@@ -1,0 +1,169 @@
+"""The bytes that steps put on links, found without walking every message.
+
+Two shortcuts do this. If the traffic and the routes both repeat with some period, only one
+*cell* of ranks is routed, and links a period apart form a *class* with one load. And on a grid a
+message loads a run of consecutive links, so it is entered at its two ends only and summed later.
+"""
+
+from collections.abc import Sequence
+from math import lcm, prod
+
+import numpy as np
+
+from tercet.networks.links import Floats, Grid
+from tercet.networks.network import Network
+from tercet.networks.routing import check_subrings, route
+from tercet.schedules.shapes import Shape
+from tercet.schedules.symmetry import Ints, Kind
+from tercet.simulation.traffic import LaneTraffic
+
+
+def _periods(lane: LaneTraffic, ranks: int) -> tuple[Shape, Shape]:
+    """The sides of the lane's symmetry, and the shift along each that leaves its traffic as it is."""
+    if lane.symmetry is None or ranks == 1:
+        return (ranks,), (ranks,)
+    sides, periods = [], []
+    offsets = np.unravel_index(lane.receiver, lane.symmetry.sides)
+    for side, kind, offset in zip(lane.symmetry.sides, lane.symmetry.kinds, offsets, strict=True):
+        if side == 1:
+            continue
+        sides.append(side)
+        if kind == Kind.SHIFT:
+            periods.append(1)
+        elif kind == Kind.MIRROR:
+            periods.append(2)
+        else:  # Xor leaves alone the bits above its operand's highest.
+            operand = offset if kind == Kind.XOR else -offset % side
+            periods.append(1 << int(operand.max(initial=0)).bit_length())
+    return tuple(sides), tuple(periods)
+
+
+def _flat_period(lanes: Sequence[LaneTraffic], ranks: int) -> int:
+    """A number that can be added to every rank without changing the traffic."""
+    found = (_periods(lane, ranks) for lane in lanes)
+    return lcm(*(periods[0] * prod(sides[1:]) for sides, periods in found))
+
+
+class Loads:
+    """Routes every message of one cell. Works on any network."""
+
+    senders: Ints  # The cell.
+    classes: int
+    link_class: Ints
+
+    def __init__(self, network: Network, lanes: Sequence[LaneTraffic]) -> None:
+        self.network = network
+        n, link = network.ranks, np.arange(len(network.links))
+        if network.kind in ("switch", "fattree") and not network.has_down_links:
+            if network.leaves > 1:
+                cell = lcm(_flat_period(lanes, n), n // network.leaves)
+            else:  # On one switch only a rank's totals count, and any symmetry makes those equal.
+                cell = 1 if all(lane.symmetry for lane in lanes) else n
+            self.senders, self.link_class = np.arange(cell), link // n * cell + link % cell
+            self.classes, self.effort = len(link) // n * cell, 4
+        else:
+            self.senders, self.link_class, self.classes = np.arange(n), link, len(link)
+            self.effort = _likely_hops(network)
+
+    def measure(self, messages: LaneTraffic, steps: int) -> tuple[Floats, Floats]:
+        """By step: the bytes on each class of links, and the latency of the longest route."""
+        routes = route(self.network, messages.sender, messages.receiver)
+        step, carried = messages.step[routes.pair], messages.bytes[routes.pair] * routes.weight
+        slot = step[routes.path] * self.classes + self.link_class[routes.links]
+        load = np.bincount(slot, carried[routes.path], steps * self.classes)
+        latency = np.bincount(routes.path, self.network.links.latency[routes.links], len(step))
+        longest = np.zeros(steps)
+        np.maximum.at(longest, step, latency)
+        return load.reshape(steps, self.classes).astype(np.float64), longest
+
+
+def _likely_hops(network: Network) -> int:
+    """About how many links the paths of a long message cross, to size batches by."""
+    if network.grid:
+        return sum(network.grid.shape[axis] for axis in network.grid.axes)
+    if network.kind != "graph":
+        return 4 * (network.ranks // network.leaves + 1)
+    routes = route(network, 0, np.arange(network.ranks))
+    ports = np.bincount(network.links.source)[: network.ranks].max()
+    return int(np.bincount(routes.pair, routes.hops).max() + ports)
+
+
+class GridLoads(Loads):
+    """Difference arrays along the rings of a grid with no link down."""
+
+    def __init__(self, network: Network, grid: Grid, lanes: Sequence[LaneTraffic]) -> None:
+        self.network, self.grid, self.effort = network, grid, max(1, len(grid.axes))
+        self.cell = cell = self._cell(lanes)
+        self.senders = np.flatnonzero((grid.coordinates < np.array(cell)[:, None]).all(axis=0))
+        self.folded = grid.coordinates % np.array(cell)[:, None]
+        self.classes = grid.ports * prod(cell)
+        port, rank = np.nonzero(grid.neighbours >= 0)
+        self.link_class = port * prod(cell) + np.ravel_multi_index(tuple(self.folded), cell)[rank]
+
+    def _cell(self, lanes: Sequence[LaneTraffic]) -> Shape:
+        shape, n = self.grid.shape, self.network.ranks
+        if not self.grid.wraps or n == 1:
+            return shape
+        if self.network.kind == "optical":
+            alike = not self.network.wiring.matching and _flat_period(lanes, n) == 1
+            return (1, 1) if alike else shape
+        sides = tuple(shape[axis] for axis in self.grid.axes)
+        cell = [1] * len(shape)
+        for lane in lanes:
+            own, periods = _periods(lane, n)
+            if own != sides:
+                # Whatever the two shapes, a shift along the first side is a shift of the ranks.
+                layer = prod(sides[1:])
+                periods = (lcm(_flat_period([lane], n), layer) // layer, *sides[1:])
+            for axis, period in zip(self.grid.axes, periods, strict=True):
+                cell[axis] = lcm(cell[axis], period)
+        return tuple(cell)
+
+    def measure(self, messages: LaneTraffic, steps: int) -> tuple[Floats, Floats]:
+        grid, cell, size = self.grid, self.cell, prod(self.cell)
+        sender, receiver = messages.sender, messages.receiver
+        check_subrings(self.network, sender, receiver)
+        load = np.zeros((steps, grid.ports, size))
+        total = np.zeros(len(messages), np.int64)
+        # Where each message is, as an index by step and position in the cell.
+        at = messages.step * size + np.ravel_multi_index(tuple(self.folded), cell)[sender]
+        for index, axis in enumerate(grid.axes):
+            along, stride = grid.coordinates[axis], prod(cell[axis + 1 :])
+            moving = np.flatnonzero(along[sender] != along[receiver])
+            if not len(moving):
+                continue
+            source, target = sender[moving], receiver[moving]
+            hops, up = grid.travel(axis, along[source], along[target], self.network.ties)
+            start, end = self.folded[axis][source], self.folded[axis][target]
+            line, sent = at[moving] - start * stride, messages.bytes[moving]
+            for way, direction in enumerate(grid.directions):
+                # Downward, the links used leave the points from just above the end to the start.
+                low, share = (start, up) if direction > 0 else ((end + 1) % cell[axis], 1 - up)
+                runs = _sum_runs(line, low, hops, sent * share, cell[axis], stride, steps * size)
+                load[:, index * len(grid.directions) + way] = runs.reshape(steps, size)
+            at[moving] = line + end * stride
+            total[moving] += hops
+        longest = np.zeros(steps, np.int64)
+        np.maximum.at(longest, messages.step, total)
+        return load.reshape(steps, self.classes), longest * self.network.hop_latency
+
+
+def _sum_runs(
+    line: Ints, low: Ints, length: Ints, amount: Floats, period: int, stride: int, size: int
+) -> Floats:
+    """Add each amount to `length` places from `low` on, round a ring of `period` places.
+
+    Place i of a ring is entry `line + i * stride` of the result.
+    """
+    laps, high = np.divmod(low + length, period)
+    change = np.bincount(line, amount * laps, size)
+    if period > 1:
+        change += np.bincount(line + low * stride, amount, size)
+        change -= np.bincount(line + high * stride, amount, size)
+    return change.reshape(-1, period, stride).cumsum(axis=1, dtype=np.float64)
+
+
+def loads_for(network: Network, lanes: Sequence[LaneTraffic]) -> Loads:
+    if network.grid and not network.has_down_links:
+        return GridLoads(network, network.grid, lanes)
+    return Loads(network, lanes)
