@@ -1,0 +1,1 @@
+"""Searches that choose how a collective runs on a given network."""
