@@ -41,3 +41,17 @@ nanobind_add_module(
 target_link_libraries(_core PRIVATE tercet_kernels Python::NumPy)
 target_compile_options(_core PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
 install(TARGETS _core LIBRARY DESTINATION tercet)
+
+# The packet simulator is a module of its own, so that it needs nothing that only Linux has.
+nanobind_add_module(
+  _packets NOMINSIZE LTO NB_SUPPRESS_WARNINGS
+  cpp/bindings/packets.cpp
+  cpp/packets/buffered.cpp
+  cpp/packets/fabric.cpp
+  cpp/packets/graph.cpp
+  cpp/packets/steps.cpp
+  cpp/packets/unbounded.cpp)
+# Without fused multiply-adds, every processor rounds a packet's time to the same tick.
+target_compile_options(_packets PRIVATE -Wall -Wextra -Wno-missing-field-initializers
+                                        -ffp-contract=off)
+install(TARGETS _packets LIBRARY DESTINATION tercet)

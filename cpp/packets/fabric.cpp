@@ -1,0 +1,66 @@
+#include "fabric.hpp"
+
+#include <string>
+
+namespace tercet::packets {
+
+Torus::Torus(std::vector<uint32_t> sides, std::vector<uint32_t> exits, bool split_ties)
+    : sides_(std::move(sides)),
+      strides_(sides_.size()),
+      exits_(std::move(exits)),
+      split_ties_(split_ties) {
+  uint32_t nodes = 1;
+  for (size_t d = sides_.size(); d-- > 0;) {
+    strides_[d] = nodes;
+    nodes *= sides_[d];
+  }
+  if (exits_.size() != 2 * sides_.size() * nodes) {
+    throw std::invalid_argument("a torus needs two exits for each node and dimension");
+  }
+  for (uint32_t node = 0; node < nodes; ++node) {
+    for (size_t d = 0; d < sides_.size(); ++d)
+      coordinates_.push_back(node / strides_[d] % sides_[d]);
+  }
+}
+
+void Torus::find(uint32_t source, uint32_t target, Paths& found) const {
+  const size_t dimensions = sides_.size();
+  const uint32_t* from = &coordinates_[source * dimensions];
+  const uint32_t* to = &coordinates_[target * dimensions];
+  // Bit i of `choice` is the way taken at the i-th tie. The first pass counts the ties.
+  for (uint32_t choice = 0, choices = 1; choice < choices; ++choice) {
+    uint32_t node = source, ties = 0;
+    for (size_t d = 0; d < dimensions; ++d) {
+      const uint32_t side = sides_[d];
+      uint32_t at = from[d];
+      const uint32_t upward = to[d] >= at ? to[d] - at : to[d] + side - at;
+      bool down = 2 * upward > side;
+      if (2 * upward == side && split_ties_) down = choice >> ties++ & 1;
+      while (at != to[d]) {
+        found.links.push_back(exits_[(node * dimensions + d) * 2 + down]);
+        const uint32_t next = down ? (at ? at : side) - 1 : (at + 1 == side ? 0 : at + 1);
+        node += (next - at) * strides_[d];
+        at = next;
+      }
+    }
+    choices = 1u << ties;
+    found.paths.push_back({1.0 / choices, static_cast<uint32_t>(found.links.size())});
+  }
+}
+
+void RouteTable::find(uint32_t wiring, uint32_t source, uint32_t target, Paths& found) const {
+  const int64_t key = (int64_t{wiring} * ranks + source) * ranks + target;
+  const auto at = std::lower_bound(keys.begin(), keys.end(), key);
+  if (at == keys.end() || *at != key) {
+    throw std::invalid_argument("no route was given from rank " + std::to_string(source) +
+                                " to rank " + std::to_string(target));
+  }
+  const size_t pair = at - keys.begin();
+  for (int64_t path = first_path[pair]; path < first_path[pair + 1]; ++path) {
+    found.links.insert(found.links.end(), links.begin() + first_link[path],
+                       links.begin() + first_link[path + 1]);
+    found.paths.push_back({weights[path], static_cast<uint32_t>(found.links.size())});
+  }
+}
+
+}  // namespace tercet::packets

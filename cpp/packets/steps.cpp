@@ -1,0 +1,118 @@
+#include "steps.hpp"
+
+#include <numeric>
+#include <string>
+
+namespace tercet::packets {
+
+Steps::Steps(const Program& program)
+    : program_(program), ranks_(program.ranks), first_shared_(program.steps + 1) {
+  for (const auto& transfer : program.shared) ++first_shared_[transfer.step + 1];
+  std::partial_sum(first_shared_.begin(), first_shared_.end(), first_shared_.begin());
+  for (const auto& transfer : program.listed)
+    receives_.emplace_back(transfer.target, transfer.step);
+  std::sort(receives_.begin(), receives_.end());
+  for (size_t i = receives_.size(); i-- > 0;) {
+    ranks_[program.listed[i].source].next_send = i;
+    ranks_[receives_[i].first].next_receive = i;
+  }
+}
+
+void Steps::begin(Messages& released) {
+  for (uint32_t rank = 0; rank < program_.ranks; ++rank) advance(rank, released);
+  resume(released);
+}
+
+void Steps::arrived(const Message& message, Tick time, Messages& released) {
+  Rank& rank = ranks_[message.target];
+  const bool awaited = rank.receiving && rank.step == message.step;
+  Arrivals* arrivals = &rank.current;
+  if (!awaited) {
+    const auto at = std::ranges::find(rank.early, message.step, &Arrivals::step);
+    arrivals = at != rank.early.end() ? &*at : &rank.early.emplace_back(Arrivals{message.step});
+  }
+  const size_t shared = program_.shared.size();
+  const auto& transfer =
+      message.id < shared ? program_.shared[message.id] : program_.listed[message.id - shared];
+  ++arrivals->count;
+  arrivals->latest = std::max(arrivals->latest, time);
+  arrivals->work = checked(arrivals->work + transfer.work);
+  if (awaited && arrivals->count == rank.expected) {
+    advance(message.target, released);
+    resume(released);
+  }
+}
+
+void Steps::advance(uint32_t index, Messages& released) {
+  Rank& rank = ranks_[index];
+  for (; rank.step < program_.steps; ++rank.step) {
+    if (!rank.receiving) {
+      if (program_.pause[rank.step] >= 0 && rewired_ != rank.step) {
+        ++paused_;
+        return;
+      }
+      send(index, released);
+    }
+    if (rank.current.count < rank.expected) return;
+    rank.clock = checked(std::max(rank.clock, rank.current.latest) + rank.current.work);
+    rank.receiving = false;
+  }
+}
+
+void Steps::send(uint32_t index, Messages& released) {
+  Rank& rank = ranks_[index];
+  const uint32_t step = rank.step, wiring = program_.wiring[step];
+  const Tick start = rank.clock + program_.step_delay;
+  const size_t before = released.size();
+  for (uint32_t i = first_shared_[step]; i < first_shared_[step + 1]; ++i) {
+    const auto& transfer = program_.shared[i];
+    const uint32_t target = program_.peers[size_t{transfer.target} * program_.ranks + index];
+    released.push_back({start, transfer.bytes, index, target, wiring, i, step});
+  }
+  for (size_t& i = rank.next_send; i < program_.listed.size(); ++i) {
+    const auto& transfer = program_.listed[i];
+    if (transfer.source != index || transfer.step != step) break;
+    const auto id = static_cast<uint32_t>(program_.shared.size() + i);
+    released.push_back({start, transfer.bytes, index, transfer.target, wiring, id, step});
+  }
+  if (released.size() > before) rank.clock = checked(start);
+
+  rank.receiving = true;
+  rank.expected = first_shared_[step + 1] - first_shared_[step];
+  for (size_t& i = rank.next_receive;
+       i < receives_.size() && receives_[i] == std::pair(index, step); ++i) {
+    ++rank.expected;
+  }
+  rank.current = {step};
+  if (const auto at = std::ranges::find(rank.early, step, &Arrivals::step);
+      at != rank.early.end()) {
+    rank.current = *at;
+    *at = rank.early.back();
+    rank.early.pop_back();
+  }
+}
+
+// Once every rank waits for a rewiring, every message has arrived and the links are empty.
+void Steps::resume(Messages& released) {
+  while (paused_ == program_.ranks) {
+    paused_ = 0;
+    rewired_ = ranks_[0].step;
+    const Tick last = std::ranges::max_element(ranks_, {}, &Rank::clock)->clock;
+    for (uint32_t rank = 0; rank < program_.ranks; ++rank) {
+      ranks_[rank].clock = checked(last + program_.pause[rewired_]);
+      advance(rank, released);
+    }
+  }
+}
+
+Tick Steps::finish() const {
+  for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+    if (ranks_[rank].step < program_.steps) {
+      throw Stalled("rank " + std::to_string(rank) + " never finished step " +
+                    std::to_string(ranks_[rank].step));
+    }
+  }
+  return std::ranges::max_element(ranks_, {}, &Rank::clock)->clock;
+}
+
+}  // namespace tercet::packets

@@ -1,0 +1,69 @@
+"""The packet engine. Times are in ticks, and arrays are trusted: callers check their values."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Ints = NDArray[np.int64]
+_Floats = NDArray[np.float64]
+_Totals = tuple[int, int, int, int]  # Time, packets, bytes sent and bytes received.
+
+TICKS_PER_NS: int
+LATEST: int
+
+class TooLarge(Exception): ...
+class Stalled(Exception): ...
+
+class Fabric:
+    def __init__(self, ticks_per_byte: _Floats, links: _Ints, /) -> None:
+        """`links` has rows of latency, dimension, and whether the link leaves a dateline."""
+    def route_as_torus(self, sides: _Ints, exits: _Ints, split_ties: bool, /) -> None: ...
+    def route_by_table(
+        self,
+        ranks: int,
+        keys: _Ints,
+        first_path: _Ints,
+        weights: _Floats,
+        first_link: _Ints,
+        links: _Ints,
+        /,
+    ) -> None: ...
+
+class Options:
+    def __init__(
+        self,
+        packet_bytes: int,
+        buffer_bytes: int,
+        two_queues_suffice: bool,
+        trains: bool,
+        memory_bytes: int,
+    ) -> None: ...
+
+def run_steps(
+    fabric: Fabric,
+    options: Options,
+    poll: Callable[[int], object],
+    ranks: int,
+    shared: _Ints,
+    peers: _Ints,
+    listed: _Ints,
+    wiring: _Ints,
+    pause: _Ints,
+    step_delay: int,
+    /,
+) -> _Totals:
+    """`shared` and `listed` have rows of step, source, target, bytes and ticks of arithmetic."""
+
+def run_graph(
+    fabric: Fabric,
+    options: Options,
+    poll: Callable[[int], object],
+    operations: _Ints,
+    dependencies: _Ints,
+    ends: _Ints,
+) -> _Totals:
+    """`operations` has rows of kind, rank, peer, matching receive and amount.
+
+    `dependencies` has rows of before, after and on-start. Each operation's end goes into `ends`.
+    """

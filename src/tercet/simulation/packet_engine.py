@@ -1,0 +1,181 @@
+"""What every packet run shares: the network in the engine's terms, limits, and stopping."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from threading import Event
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tercet import _packets
+from tercet._errors import DeadlockError, Error
+from tercet.networks.links import Floats
+from tercet.networks.network import Network
+from tercet.networks.routing import route
+from tercet.schedules.symmetry import Ints
+
+MAX_EVENTS = 20_000_000_000  # An event is one packet crossing one link. This is several minutes.
+MAX_BUFFERED_EVENTS = MAX_EVENTS // 20  # Finite buffers make each that much dearer.
+MAX_MEMORY = 2 << 30
+MAX_PACKET = 1 << 30
+MAX_BYTES = 1 << 62  # In all messages together.
+MAX_TIME = _packets.LATEST / _packets.TICKS_PER_NS
+
+Progress = Callable[[int, int], object]  # Given the packets delivered, and the estimate of all.
+Stop = Event | Callable[[], bool]
+
+_ADVICE = "Use the analytic model (--model analytic), or a smaller size or network."
+
+
+class TooLargeError(ValueError):
+    """A packet run would pass a limit on events, memory or simulated time."""
+
+
+class StoppedError(Error):
+    """A packet run was ended through its `stop`."""
+
+
+@dataclass(frozen=True)
+class PacketResult:
+    time_ns: float
+    packets: int
+    bytes_sent: int
+    bytes_received: int
+
+
+@dataclass(frozen=True)
+class Estimate:
+    packets: float
+    events: float
+    memory: float
+    bytes: float
+
+    def check(self, what: str, network: Network) -> None:
+        most = MAX_BUFFERED_EVENTS if network.buffer else MAX_EVENTS
+        if self.events > most:
+            excess = f"about {self.events:.1e} events ({self.packets:.1e} packets)", f"{most:.0e}"
+        elif self.memory > MAX_MEMORY:
+            excess = f"about {self.memory / 2**30:.1f} GiB of memory", f"{MAX_MEMORY >> 30} GiB"
+        elif self.bytes > MAX_BYTES:
+            excess = f"{self.bytes:.1e} bytes of messages", f"{MAX_BYTES:.1e}"
+        else:
+            return
+        raise TooLargeError(
+            f"{what} on {network.topology} needs {excess[0]}, past the packet model's limit of "
+            f"{excess[1]}. {_ADVICE}"
+        )
+
+
+def count_packets(sizes: Floats, network: Network) -> Floats:
+    """An empty message is one packet too."""
+    return np.maximum(1, np.ceil(sizes / network.packet_size))
+
+
+def count_hops(network: Network, sender: Ints, receiver: Ints) -> Floats:
+    """For estimates: exact on an intact grid, and elsewhere the mean of a sample."""
+    if grid := network.grid:
+        hops = np.zeros(len(sender))
+        for axis in grid.axes:
+            along = grid.coordinates[axis]
+            hops += grid.travel(axis, along[sender], along[receiver], network.ties)[0]
+        return hops
+    sample = slice(None, None, 1 + len(sender) // 16)
+    lengths = route(network, sender[sample], receiver[sample]).hops
+    return np.full(len(sender), lengths.mean() if len(lengths) else 0.0)
+
+
+def ticks(nanoseconds: ArrayLike, what: str) -> Ints:
+    times = np.asarray(nanoseconds, np.float64)
+    if (longest := times.max(initial=0)) > MAX_TIME:
+        raise TooLargeError(
+            f"{what} is {longest / 1e9:.3g} s, past the packet model's limit of "
+            f"{MAX_TIME / 1e9:,.0f} s of simulated time. Use the analytic model (--model analytic)."
+        )
+    return np.rint(times * _packets.TICKS_PER_NS).astype(np.int64)
+
+
+def routes_itself(network: Network) -> bool:
+    """Whether the engine finds the routes, and needs no table of them."""
+    return network.kind in ("ring", "torus") and not network.has_down_links
+
+
+def make_fabric(wirings: Sequence[Network], pairs: Callable[[int], Ints]) -> _packets.Fabric:
+    """The links of all wirings, one after the other.
+
+    `pairs(i)` gives the distinct values of sender * ranks + receiver under wiring i, ascending.
+    """
+    network, n = wirings[0], wirings[0].ranks
+    if network.packet_size > MAX_PACKET:
+        raise ValueError(f"the packet size {network.packet_size} B is past the limit of 1 GiB")
+    # A link that is down carries nothing, whatever bandwidth is listed for it.
+    rates = [np.where(w.links.down, np.inf, w.links.bandwidth) for w in wirings]
+    per_byte = 1 / np.concatenate(rates)
+    ticks(per_byte * network.packet_size, "the time of one packet on the slowest link")
+    rows = np.concatenate([_link_rows(wired) for wired in wirings])
+    fabric = _packets.Fabric(per_byte * _packets.TICKS_PER_NS, rows)
+    if routes_itself(network):
+        assert network.grid is not None
+        sides = np.array([side for side in network.shape if side > 1], np.int64)
+        fabric.route_as_torus(sides, network.grid.link_at.T.ravel(), network.ties == "split")
+        return fabric
+    keys, paths, weights, hops, links, first_link = [], [], [], [], [], 0
+    for index, wired in enumerate(wirings):
+        wanted = pairs(index)
+        routes = route(wired, wanted // n, wanted % n)
+        keys.append(wanted + index * n * n)
+        paths.append(np.bincount(routes.pair, minlength=len(wanted)))
+        weights.append(routes.weight)
+        hops.append(routes.hops)
+        links.append(routes.links + first_link)
+        first_link += len(wired.links)
+    join = np.concatenate
+    fabric.route_by_table(n, join(keys), _starts(paths), join(weights), _starts(hops), join(links))
+    return fabric
+
+
+def _starts(counts: list[Ints]) -> Ints:
+    return np.concatenate(([0], *counts)).cumsum()
+
+
+def _link_rows(network: Network) -> Ints:
+    links, grid = network.links, network.grid
+    rows = np.zeros((len(links), 3), np.int64)
+    rows[:, 0] = ticks(links.latency, "the latency of a link")
+    if grid is not None:
+        port = np.nonzero(grid.neighbours >= 0)[0]
+        rows[:, 1] = np.array(grid.axes, np.int64)[port // len(grid.directions)]
+        rows[:, 2] = grid.coordinates[rows[:, 1], links.source] == 0
+    return rows
+
+
+def make_options(network: Network, shortcuts: bool) -> _packets.Options:
+    return _packets.Options(
+        packet_bytes=network.packet_size,
+        buffer_bytes=min(network.buffer or 0, MAX_BYTES),
+        two_queues_suffice=network.kind != "graph" and not network.has_down_links,
+        trains=shortcuts,
+        memory_bytes=MAX_MEMORY,
+    )
+
+
+def make_poll(total: int, progress: Progress | None, stop: Stop | None) -> Callable[[int], None]:
+    stopped = stop.is_set if isinstance(stop, Event) else stop
+
+    def poll(packets: int) -> None:
+        if stopped is not None and stopped():
+            raise StoppedError(f"the run was stopped after {packets:,} of about {total:,} packets")
+        if progress is not None:
+            progress(min(packets, total), total)
+
+    return poll
+
+
+@contextmanager
+def engine_errors() -> Iterator[None]:
+    try:
+        yield
+    except _packets.TooLarge as error:
+        raise TooLargeError(f"{error}. {_ADVICE}") from None
+    except _packets.Stalled as error:
+        raise DeadlockError(str(error)) from None
