@@ -16,18 +16,21 @@ from tercet._errors import (
 if TYPE_CHECKING:
     from tercet import authoring as authoring
     from tercet.algorithms.registry import schedule
+    from tercet.networks.network import Network
     from tercet.proof.verifier import verify
     from tercet.runtime.communicator import Communicator
     from tercet.runtime.launch.joining import world
     from tercet.runtime.launch.spawning import spawn
     from tercet.schedules.files import load_schedule
     from tercet.schedules.model import Schedule
+    from tercet.studies.simulating import simulate
 
 __all__ = [
     "Communicator",
     "DeadlockError",
     "Error",
     "MismatchError",
+    "Network",
     "PeerLostError",
     "Schedule",
     "ScheduleError",
@@ -35,6 +38,7 @@ __all__ = [
     "TruncationError",
     "load_schedule",
     "schedule",
+    "simulate",
     "spawn",
     "verify",
     "world",
@@ -43,9 +47,11 @@ __all__ = [
 # Loaded on first use, so that the launcher starts without NumPy.
 _HOMES = {
     "Communicator": "runtime.communicator",
+    "Network": "networks.network",
     "Schedule": "schedules.model",
     "load_schedule": "schedules.files",
     "schedule": "algorithms.registry",
+    "simulate": "studies.simulating",
     "spawn": "runtime.launch.spawning",
     "verify": "proof.verifier",
     "world": "runtime.launch.joining",

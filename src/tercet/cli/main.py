@@ -22,6 +22,7 @@ COMMANDS: dict[str, dict[str, Any]] = {
     "algorithms": {},
     "verify": {},
     "trace": {},
+    "simulate": {},
     "reproduce": {},
 }
 

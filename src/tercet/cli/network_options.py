@@ -1,0 +1,86 @@
+"""The options that describe a network, for every command that times schedules.
+
+A command lists them as parameters under the names in `NAMES`, each with the default None (False
+for the flag), and passes its `context.params` to `read_networks`. The defaults themselves belong
+to `Network`, which can then tell a given option from one that was left out.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from tercet.networks.network import Network
+
+_OPTICAL = ("one_way", "reconfig_delay", "reconfigure")
+_LINKS = ("slow_links", "down_links")
+NAMES = (
+    "bandwidth",
+    "hop_latency",
+    "step_delay",
+    "ties",
+    "reduction_rate",
+    "packet_size",
+    "buffer",
+    *_LINKS,
+    *_OPTICAL,
+)
+
+
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
+Model = Annotated[str, _option("NAME", "analytic or packet.")]
+Bandwidth = Annotated[str | None, _option("RATE", "Per link and direction.  [default: 800Gb/s]")]
+HopLatency = Annotated[str | None, _option("TIME", "Per link.  [default: 200ns]")]
+StepDelay = Annotated[str | None, _option("TIME", "Paid before each step.  [default: 1.5us]")]
+Ties = Annotated[
+    str | None,
+    _option("RULE", "split or positive: where a half-way message goes.  [default: split]"),
+]
+ReductionRate = Annotated[
+    str | None, _option("RATE", "How fast a rank reduces, such as 50GB/s.  [default: no cost]")
+]
+SlowLinks = Annotated[
+    list[str] | None,
+    _option("LINKS", "Such as 0-1=100Gb/s,4-5=1Gb/s; '0>1' is one direction.", "--slow-links"),
+]
+DownLinks = Annotated[list[str] | None, _option("LINKS", "Such as 0-1,4-5.", "--down-links")]
+PacketSize = Annotated[str | None, _option("SIZE", "Packet model only.  [default: 8KiB]")]
+Buffer = Annotated[
+    str | None, _option("SIZE", "Per queue; packet model only.  [default: unbounded]")
+]
+OneWay = Annotated[bool, typer.Option("--one-way", help="Optical only: one-way circuits.")]
+ReconfigDelay = Annotated[
+    str | None, _option("TIME", "Optical only: the pause for a rewiring.  [default: 10us]")
+]
+Reconfigure = Annotated[
+    str | None, _option("POLICY", "Optical only: bridge, never or always.  [default: bridge]")
+]
+
+
+def split_list(texts: Sequence[str], option: str) -> list[str]:
+    """The items of a comma list that may be given several times. A file's name may hold commas."""
+    items = []
+    for text in texts:
+        whole = os.path.isfile(text.removeprefix("graph:"))
+        parts = [text] if whole else [part.strip() for part in text.split(",")]
+        if not all(parts):
+            raise ValueError(f"{option} {text!r} has an empty item")
+        items += parts
+    return items
+
+
+def read_networks(topologies: Sequence[str], parameters: Mapping[str, Any]) -> list["Network"]:
+    """The distinct networks. If some are optical, the optical options are for those alone."""
+    from tercet.networks.network import Network
+
+    options = {name: parameters.get(name) for name in NAMES}
+    options |= {name: ",".join(options[name] or ()) or None for name in _LINKS}
+    optical = [text for text in topologies if text.partition(":")[0].strip().lower() == "optical"]
+    static = options | dict.fromkeys(_OPTICAL) if optical else options
+    networks = [Network(text, **(options if text in optical else static)) for text in topologies]
+    return list({network.topology: network for network in networks}.values())

@@ -1,0 +1,155 @@
+"""`tercet simulate`: time algorithms on networks."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tercet.cli import network_options as net
+
+_FILE_SIZE = "1MiB"
+
+
+def simulate(
+    context: typer.Context,
+    subject: Annotated[
+        str,
+        typer.Argument(
+            metavar="COLLECTIVE|FILE", help="A collective, such as allreduce, or a schedule file."
+        ),
+    ],
+    topology: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="T",
+            help="ring:27, torus:8x8x8, mesh:4x4, switch:64, fattree:16x8, optical:81, graph:FILE,"
+            " or a comma list.",
+        ),
+    ] = None,
+    size: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SIZES",
+            help="4096, 1MiB, 1MB, a comma list, or a range such as 32B..128MiB that grows by"
+            " factors of 4.",
+        ),
+    ] = None,
+    algorithm: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAMES", help="A comma list of names, families and files.  [default: all]"
+        ),
+    ] = None,
+    model: net.Model = "analytic",
+    bandwidth: net.Bandwidth = None,
+    hop_latency: net.HopLatency = None,
+    step_delay: net.StepDelay = None,
+    ties: net.Ties = None,
+    reduction_rate: net.ReductionRate = None,
+    slow_links: net.SlowLinks = None,
+    down_links: net.DownLinks = None,
+    packet_size: net.PacketSize = None,
+    buffer: net.Buffer = None,
+    one_way: net.OneWay = False,
+    reconfig_delay: net.ReconfigDelay = None,
+    reconfigure: net.Reconfigure = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the rows as CSV.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save a plot: .png, .svg or .pdf.")
+    ] = None,
+) -> None:
+    """Time algorithms on a network, and mark the fastest at each size.
+
+    A schedule file is proved first, and the exit status is 1 if it is wrong.
+
+    \b
+    Examples:
+      tercet simulate allreduce --topology torus:9x9 --size 32B..128MiB --plot times.png
+      tercet simulate allreduce --topology ring:27 --size 1MiB --algorithm trivance --model packet
+      tercet simulate alltoall --topology optical:27,optical:81 --size 4MiB --reconfig-delay 100us
+      tercet simulate my-schedule.json --topology switch:64 --size 1MiB
+    """
+    from tercet._units import parse_sizes
+    from tercet.report.records import json_text, write_csv
+    from tercet.report.simulation import check_panels, plot_simulation, simulation_table
+    from tercet.schedules.shapes import format_shape
+    from tercet.studies.entrants import choose_entrants, read_subject
+    from tercet.studies.sweeps import sweep
+
+    topologies = net.split_list(topology or (), "--topology")
+    collective, own = read_subject(subject)
+    if own is None:
+        entrants = choose_entrants(collective, net.split_list(algorithm or ["all"], "--algorithm"))
+    else:
+        entrants = choose_entrants(collective, net.split_list(algorithm or (), "--algorithm"), own)
+        topologies = topologies or [format_shape(own[1].shape)]
+    if not topologies:
+        raise ValueError(f"simulate {collective} needs --topology, such as ring:27 or torus:9x9")
+    networks = net.read_networks(topologies, context.params)
+    if not size and collective != "barrier" and own is None:
+        raise ValueError(f"simulate {collective} needs --size, such as 1MiB or 32B..128MiB")
+    sizes = parse_sizes(",".join(size or [_FILE_SIZE]))
+    if collective == "barrier":
+        sizes = [0]
+        if size:
+            _note("a barrier has no size")
+
+    inputs = [each.path for each in entrants if each.path]
+    inputs += [each.topology.removeprefix("graph:") for each in networks if each.kind == "graph"]
+    _check_outputs(csv, plot, inputs)
+    if plot is not None:
+        check_panels(len(networks), len(sizes))
+
+    with _progress() as progress:
+        rows, notes = sweep(collective, entrants, networks, sizes, model, progress)
+    print(json_text(rows) if as_json else simulation_table(rows), flush=True)
+    for note in notes:
+        _note(note)
+    if csv is not None:
+        write_csv(csv, rows)
+    if plot is not None:
+        plot_simulation(plot, rows)
+
+
+def _note(text: str) -> None:
+    print(f"tercet: note: {text}", file=sys.stderr)
+
+
+def _check_outputs(csv: Path | None, plot: Path | None, inputs: Sequence[str]) -> None:
+    from tercet._files import check_writable
+    from tercet.report.plots import check_plottable
+
+    for option, path, check in (("--csv", csv, check_writable), ("--plot", plot, check_plottable)):
+        if path is not None:
+            check(path)
+            if path.exists() and any(os.path.exists(i) and path.samefile(i) for i in inputs):
+                raise ValueError(f"{option} would overwrite the input file {path}")
+    if csv is not None and plot is not None and csv.resolve() == plot.resolve():
+        raise ValueError(f"--csv and --plot both name {plot}")
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str, float], None]]:
+    """One line that is rewritten on a terminal, and a line now and then in a log."""
+    terminal = sys.stderr.isatty()
+    start = time.monotonic()
+    due = start + (0.5 if terminal else 2)
+
+    def show(stage: str, fraction: float) -> None:
+        nonlocal due
+        if (now := time.monotonic()) >= due:
+            due = now + (0.2 if terminal else 10)
+            line = f"{stage}: {fraction:.0%} after {now - start:.0f} s"
+            print(line, end="\x1b[K\r" if terminal else "\n", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        if terminal:
+            print("\x1b[K", end="", file=sys.stderr, flush=True)

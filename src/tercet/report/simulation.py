@@ -1,0 +1,162 @@
+"""A sweep's rows as a table for each topology, and as a plot."""
+
+import io
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tercet._files import write_file
+from tercet._units import format_size
+from tercet.report.plots import check_plottable
+from tercet.report.records import Row
+from tercet.report.tables import Column, table_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_PANELS = 12
+_MOST_TICKS = 6
+_MARKERS = "osD^v<>PX"  # Nine, so that they do not repeat in step with the ten colours.
+
+
+def _time(key: str, title: str) -> Column:
+    return Column(key, title, "us", "{:.3f}".format)
+
+
+def _group(rows: Sequence[Row], key: str) -> dict[Any, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[key]].append(row)
+    return groups
+
+
+def _columns(rows: Sequence[Row]) -> list[Column]:
+    """Only those that say something about these rows."""
+
+    def used(key: str) -> bool:
+        return any(row.get(key) for row in rows)
+
+    columns = [
+        Column("size_bytes", "size", show=format_size),
+        Column("algorithm", "algorithm"),
+        _time("time_us", "time"),
+        Column("standing", "vs best"),
+        _time("lower_bound_us", "bound"),
+        Column("steps", "steps"),
+        Column("max_messages_per_step", "ports"),
+    ]
+    if rows[0]["model"] == "analytic":
+        columns += [_time(f"{part}_us", part) for part in ("delay", "distance", "transmission")]
+        columns += [_time(f"{p}_us", p) for p in ("reduction", "rewiring") if used(f"{p}_us")]
+    else:
+        columns.append(Column("packets", "packets"))
+    if used("reconfigure_before"):
+        columns.append(Column("cuts", "rewire before"))
+    return columns
+
+
+def _shown(rows: Sequence[Row]) -> list[Row]:
+    """The rows of one size, fastest first."""
+    ordered = sorted(rows, key=lambda row: row["time_us"])
+    best = ordered[0]["time_us"]
+    return [
+        {
+            **row,
+            "standing": "* best" if row["best"] else best and f"{row['time_us'] / best:.2f}x",
+            "cuts": ",".join(map(str, row["reconfigure_before"])) or "-",
+        }
+        for row in ordered
+    ]
+
+
+def simulation_table(rows: Sequence[Row]) -> str:
+    sections = []
+    for topology, mine in _group(rows, "topology").items():
+        sizes = [_shown(group) for group in _group(mine, "size_bytes").values()]
+        lines = table_text(_columns(mine), [row for size in sizes for row in size]).split("\n")
+        text = [f"{mine[0]['collective']} on {topology}, {mine[0]['model']} model", "", *lines[:2]]
+        body = iter(lines[2:])
+        for index, size in enumerate(sizes):
+            text += [""] * (index > 0 and len(size) > 1) + [next(body) for _ in size]
+        sections.append("\n".join(text))
+    legend = (
+        "bound: no algorithm can be faster on this network.\n"
+        "ports: the most messages that one rank sends in a step."
+    )
+    return "\n\n".join([*sections, legend])
+
+
+def check_panels(topologies: int, sizes: int) -> None:
+    """Raise ValueError if such a sweep is too much for one plot. Call it before the sweep."""
+    if min(topologies, sizes) > _MOST_PANELS:
+        raise ValueError(
+            f"a plot has at most {_MOST_PANELS} panels, too few for {topologies} topologies at "
+            f"{sizes} sizes; take fewer of either"
+        )
+
+
+def plot_simulation(path: Path, rows: Sequence[Row]) -> None:
+    """Time against size for each topology, or, if there are more of these, against rank count."""
+    check_plottable(path)
+    from matplotlib.figure import Figure
+
+    topologies, sizes = _group(rows, "topology"), _group(rows, "size_bytes")
+    by_size = len(sizes) >= len(topologies)
+    panels = topologies if by_size else {format_size(size): mine for size, mine in sizes.items()}
+    suffixes = dict.fromkeys(topologies, "") if by_size else _suffixes(topologies)
+    columns = min(len(panels), 3)
+    height = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(5.5 * columns + 2.2, 4.2 * height + 0.3), layout="constrained")
+    figure.suptitle(f"{rows[0]['collective']}, {rows[0]['model']} model")
+    styles: dict[str, int] = {}
+    legend = {}
+    for index, (title, mine) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(height, columns, index)
+        axes.set_title(title, parse_math=False)
+        lines = defaultdict(list)
+        for row in mine:
+            point = row["size_bytes" if by_size else "ranks"], row["time_us"]
+            lines[row["algorithm"] + suffixes[row["topology"]]].append(point)
+        for label, points in lines.items():
+            style = styles.setdefault(label, len(styles))
+            (legend[label],) = axes.plot(
+                *zip(*sorted(points), strict=True),
+                color=f"C{style % 10}",
+                linestyle=("-", "--", ":")[style // 10 % 3],
+                marker=_MARKERS[style % len(_MARKERS)],
+                markersize=4,
+            )
+        _label_axes(axes, [point for points in lines.values() for point in points], by_size)
+    # A dollar sign in a file's name would start a formula.
+    labels = [label.replace("$", r"\$") for label in legend]
+    figure.legend(list(legend.values()), labels, loc="outside right center", fontsize=9)
+    image = io.BytesIO()
+    figure.savefig(image, format=path.suffix[1:].lower(), dpi=110)
+    write_file(path, image.getvalue())
+
+
+def _suffixes(topologies: dict[str, list[Row]]) -> dict[str, str]:
+    """What tells lines apart. One joins networks of one kind, and never two of one rank count."""
+    kinds = {name: name.partition(":")[0] for name in topologies}
+    if len({(kinds[name], rows[0]["ranks"]) for name, rows in topologies.items()}) < len(kinds):
+        kinds = {name: name for name in topologies}
+    several = len(set(kinds.values())) > 1
+    return {name: f", {kind}" * several for name, kind in kinds.items()}
+
+
+def _label_axes(axes: "Axes", points: Sequence[tuple[int, float]], by_size: bool) -> None:
+    xs = sorted({x for x, _ in points})
+    if xs[0] > 0:
+        axes.set_xscale("log", base=2)
+    else:
+        axes.set_xscale("symlog", base=2, linthresh=1)  # A log axis has no place for 0 bytes.
+    ticks = xs[:: math.ceil(len(xs) / _MOST_TICKS)]
+    axes.set_xticks(ticks, [format_size(x) if by_size else str(x) for x in ticks])
+    axes.set_xticks([], minor=True)
+    if all(time > 0 for _, time in points):
+        axes.set_yscale("log")
+    axes.set_xlabel("size" if by_size else "ranks")
+    axes.set_ylabel("time (µs)")
+    axes.grid(alpha=0.3)

@@ -1,0 +1,74 @@
+"""Which algorithms a sweep compares: names, families, "all" and schedule files."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tercet._errors import ScheduleError
+from tercet.algorithms import registry
+from tercet.schedules.collectives import Collective, parse_collective
+from tercet.schedules.files import load_schedule
+from tercet.schedules.model import Schedule
+
+ScheduleFile = tuple[str, Schedule]
+
+
+class Entrant(NamedTuple):
+    """An algorithm of the catalogue, or the `schedule` from the file at `path`."""
+
+    name: str
+    optional: bool = False  # It came with "all", so it may be left out where it cannot serve.
+    path: str | None = None
+    schedule: Schedule | None = None
+
+
+def read_subject(subject: str) -> tuple[Collective, ScheduleFile | None]:
+    """The collective of this name, or else that of the schedule file, and the file."""
+    try:
+        return parse_collective(subject), None
+    except ValueError:
+        if not _names_a_file(subject):
+            raise
+    schedule = _load(subject)
+    return schedule.collective, (subject, schedule)
+
+
+def choose_entrants(
+    collective: Collective, items: Sequence[str], first: ScheduleFile | None = None
+) -> list[Entrant]:
+    """In the order given and without repeats. A name of the catalogue wins over a file's."""
+    chosen: dict[str, Entrant] = {}
+    if first is not None:
+        chosen[os.path.realpath(first[0])] = Entrant(first[1].name, False, *first)
+    for item in items:
+        if item.lower() == "all":
+            for name in registry.names(collective):
+                chosen.setdefault(name, Entrant(name, optional=True))
+            continue
+        try:
+            chosen.update((name, Entrant(name)) for name in registry.variants(collective, item))
+            continue
+        except ValueError:
+            if not _names_a_file(item):
+                raise
+        schedule = _load(item)
+        if schedule.collective != collective:
+            raise ValueError(f"{item} is a schedule for {schedule.collective}, not {collective}")
+        chosen[os.path.realpath(item)] = Entrant(schedule.name, False, item, schedule)
+    # A file goes by its path where its schedule's name would not tell it from another row.
+    names = [each.name for each in chosen.values()]
+    return [
+        each._replace(name=each.path) if each.path and names.count(each.name) > 1 else each
+        for each in chosen.values()
+    ]
+
+
+def _names_a_file(text: str) -> bool:
+    return "." in text or os.sep in text or os.path.isfile(text)
+
+
+def _load(path: str) -> Schedule:
+    try:
+        return load_schedule(path)
+    except ScheduleError as error:  # A damaged file is bad input, not a failed check.
+        raise ValueError(str(error)) from error

@@ -1,0 +1,227 @@
+"""Timing one schedule on one network, with either model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from tercet._units import format_size, parse_size
+from tercet.algorithms import registry
+from tercet.networks.circuits import Circuits
+from tercet.networks.network import Network
+from tercet.planning.bridge import plan_circuits
+from tercet.proof import verifier
+from tercet.schedules.model import Schedule
+from tercet.simulation.analytic import Analysis, Timing, analyse
+from tercet.simulation.bounds import lower_bound
+from tercet.simulation.packet import _prepare, simulate_packets
+from tercet.simulation.traffic import traffic
+
+NS_PER_US = 1000
+_PARTS = ("delay_us", "distance_us", "transmission_us", "rewiring_us", "reduction_us")
+
+
+@dataclass(frozen=True)
+class Link:
+    """A directed link and all that it carries. Nodes past the last rank are switches."""
+
+    source: int
+    target: int
+    bytes: float
+    busy_us: float
+
+
+@dataclass(frozen=True)
+class CircuitRun:
+    """From `first_step` on, u is wired to u + `stride`, or with `matching` to u xor `stride`."""
+
+    first_step: int
+    stride: int
+    matching: bool
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """How long a schedule takes. The attributes are the keys of `tercet simulate --json`."""
+
+    collective: str
+    algorithm: str
+    topology: str
+    ranks: int
+    size_bytes: int
+    model: str
+    time_us: float
+    lower_bound_us: float
+    """No algorithm for this collective is faster on this network."""
+    steps: int
+    max_messages_per_step: int
+    reconfigure_before: list[int]
+    """The steps before which an optical fabric rewires, from 0."""
+    circuits: list[CircuitRun]
+    busiest_link: Link | None
+    """None if no byte is sent."""
+    # The parts of the time, from the analytic model only.
+    delay_us: float | None = None
+    distance_us: float | None = None
+    transmission_us: float | None = None
+    rewiring_us: float | None = None
+    reduction_us: float | None = None
+    packets: int | None = None
+    """From the packet model only."""
+
+    def as_dict(self) -> dict[str, Any]:
+        """In plain types, without what only the other model gives."""
+        foreign = ("packets",) if self.model == "analytic" else _PARTS
+        return {key: value for key, value in asdict(self).items() if key not in foreign}
+
+    def __str__(self) -> str:
+        facts = {"time": f"{self.time_us:.3f} us"}
+        for key in _PARTS:
+            if part := getattr(self, key):
+                facts[f"  {key.removesuffix('_us')}"] = f"{part:.3f} us"
+        facts["lower bound"] = f"{self.lower_bound_us:.3f} us"
+        facts["steps"] = str(self.steps)
+        facts["messages per step"] = str(self.max_messages_per_step)
+        if link := self.busiest_link:
+            facts["busiest link"] = (
+                f"{link.source} -> {link.target}: {link.bytes:.0f} B in {link.busy_us:.3f} us"
+            )
+        if self.circuits:
+            facts["rewire before"] = ", ".join(map(str, self.reconfigure_before)) or "no step"
+        if self.packets is not None:
+            facts["packets"] = str(self.packets)
+        title = (
+            f"{self.collective} of {format_size(self.size_bytes)} by {self.algorithm} "
+            f"on {self.topology}, {self.model} model"
+        )
+        return "\n".join([title, *(f"  {name:<19}{value}" for name, value in facts.items())])
+
+
+class Cost(NamedTuple):
+    """What it takes to simulate a run."""
+
+    work: float = 1
+    memory: int = 0
+
+
+def simulate(
+    schedule: Schedule,
+    network: Network | str | int | Sequence[int],
+    size: int | str,
+    model: str = "analytic",
+    *,
+    verify: bool = True,
+) -> Simulation:
+    """Time a schedule on any network with its rank count, with the "analytic" or "packet" model.
+
+    `network` is a `Network`, or a topology with the default parameters. `size` is in bytes, or
+    text such as "1MiB". An optical network is rewired as its `reconfigure` says.
+
+    A schedule that is not from the catalogue is proved first, and raises ScheduleError if it is
+    wrong; `verify=False` times it anyway. A run past a limit raises ValueError at once.
+    """
+    if not isinstance(schedule, Schedule):
+        raise TypeError(f"simulate needs a Schedule, as from tercet.schedule(), not {schedule!r}")
+    simulator = Simulator(
+        schedule, network if isinstance(network, Network) else Network(network), model
+    )
+    size = parse_size(size)
+    if verify:
+        prove_if_foreign(schedule)
+    simulator.cost(size)
+    return simulator.run(size)
+
+
+def prove_if_foreign(schedule: Schedule) -> None:
+    """The time of a wrong schedule means nothing. The catalogue's own need no proof each time."""
+    key = schedule.collective, schedule.name
+    try:
+        ours = registry.is_built_in(*key) and registry.build(*key, schedule.shape) is schedule
+    except ValueError:  # It only borrows a name from the catalogue.
+        ours = False
+    if not ours:
+        _prove(schedule)
+
+
+@lru_cache(maxsize=4)
+def _prove(schedule: Schedule) -> None:
+    verifier.verify(schedule)
+
+
+class Simulator:
+    """One schedule on one network. What does not depend on the size is worked out once."""
+
+    def __init__(
+        self, schedule: Schedule, network: Network, model: str, name: str | None = None
+    ) -> None:
+        self.schedule, self.network = schedule, network
+        self.model = network.check_model(model)
+        self.name = name or schedule.name
+        if schedule.ranks != network.ranks:
+            raise ValueError(
+                f"the schedule {self.name} is for {schedule.ranks} ranks, "
+                f"but {network.topology} has {network.ranks}"
+            )
+        self._circuits: dict[int, Circuits] = {}
+        self._analyses: dict[Circuits | None, Analysis] = {}
+        self._ports: int | None = None
+
+    def circuits(self, size: int) -> Circuits | None:
+        if self.network.kind != "optical":
+            return None
+        if size not in self._circuits:
+            self._circuits[size] = plan_circuits(self.schedule, self.network, size)
+        return self._circuits[size]
+
+    def timing(self, size: int) -> Timing:
+        """The analytic model's account. Its link loads hold for the packet model too."""
+        circuits = self.circuits(size)
+        if circuits not in self._analyses:
+            self._analyses[circuits] = analyse(self.schedule, self.network, circuits)
+        return self._analyses[circuits].at(size)
+
+    def cost(self, size: int) -> Cost:
+        """Raises ValueError if the run is past a limit of the packet model."""
+        if self.model == "analytic":
+            return Cost()
+        estimate = _prepare(self.schedule, self.network, size, self.circuits(size))[-1]
+        return Cost(estimate.events, int(estimate.memory))
+
+    def run(self, size: int, tick: Callable[[float], None] | None = None) -> Simulation:
+        """`tick` is told now and then what fraction is done, and may raise to stop the run."""
+        timing, circuits = self.timing(size), self.circuits(size)
+        if self._ports is None:
+            self._ports = traffic(self.schedule).max_messages_per_step
+        link = None
+        if busiest := timing.busiest_link:
+            link = Link(busiest.source, busiest.target, busiest.bytes, busiest.busy / NS_PER_US)
+        result = Simulation(
+            collective=self.schedule.collective.value,
+            algorithm=self.name,
+            topology=self.network.topology,
+            ranks=self.network.ranks,
+            size_bytes=size,
+            model=self.model,
+            time_us=timing.time / NS_PER_US,
+            lower_bound_us=lower_bound(self.schedule.collective, self.network, size) / NS_PER_US,
+            steps=self.schedule.steps,
+            max_messages_per_step=self._ports,
+            reconfigure_before=list(circuits.reconfigure_before if circuits else ()),
+            circuits=[
+                CircuitRun(run.first_step, run.wiring.stride, run.wiring.matching)
+                for run in (circuits.runs if circuits else ())
+            ],
+            busiest_link=link,
+        )
+        if self.model == "analytic":
+            return replace(
+                result,
+                delay_us=timing.delay / NS_PER_US,
+                distance_us=timing.distance / NS_PER_US,
+                transmission_us=timing.transmission / NS_PER_US,
+                rewiring_us=timing.rewiring / NS_PER_US,
+                reduction_us=timing.arithmetic / NS_PER_US,
+            )
+        report = None if tick is None else lambda done, total: tick(done / max(total, 1))
+        packets = simulate_packets(self.schedule, self.network, size, circuits, progress=report)
+        return replace(result, time_us=packets.time_ns / NS_PER_US, packets=packets.packets)
