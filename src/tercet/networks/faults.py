@@ -30,7 +30,7 @@ def parse_faults(
         if not isinstance(parts, list | tuple) or len(parts) != 2:
             raise ValueError(f"cannot read the slow link {item!r}; write it like 0-1=100Gb/s")
         link, rate = parts
-        rates.append((link, parse_bandwidth(str(rate), f"bandwidth of link {link}:")))  # type: ignore[arg-type]
+        rates.append((link, parse_bandwidth(str(rate), f"link {link} bandwidth")))  # type: ignore[arg-type]
     rates += [(link, None) for link in _items(down, "down links")]
     numbers = {name: number for number, name in enumerate(names)}
     faults: dict[tuple[int, int], Fault] = {}
@@ -39,7 +39,7 @@ def parse_faults(
             fault = Fault(*ends, bandwidth)
             if faults.setdefault(ends, fault) != fault:
                 raise ValueError(f"the link {link!r} is named twice, with different states")
-    return tuple(faults.values())
+    return tuple(faults[ends] for ends in sorted(faults))
 
 
 def _items(given: str | Iterable[LinkName], what: str) -> list[LinkName]:

@@ -102,7 +102,7 @@ def _through_ports(collective: Collective, network: Network) -> float:
         _C.EXSCAN: (rank < n - 1, ~root, n - 1),
     }[collective]
     out, into = _port_rates(network)
-    alone = max(np.max(np.divide(sends, out)), np.max(np.divide(receives, into)))  # type: ignore[call-overload]
+    alone = max(np.max(np.divide(sends, out)), np.max(np.divide(receives, into)))
     return float(max(alone, total / min(out.sum(), into.sum())))
 
 

@@ -19,7 +19,7 @@ from tercet.simulation.traffic import LaneTraffic
 
 
 def _periods(lane: LaneTraffic, ranks: int) -> tuple[Shape, Shape]:
-    """The sides of the lane's symmetry, and the shift along each that leaves its traffic as it is."""
+    """The sides of the lane's symmetry, and the shift along each that keeps its traffic."""
     if lane.symmetry is None or ranks == 1:
         return (ranks,), (ranks,)
     sides, periods = [], []
@@ -143,9 +143,9 @@ class GridLoads(Loads):
                 load[:, index * len(grid.directions) + way] = runs.reshape(steps, size)
             at[moving] = line + end * stride
             total[moving] += hops
-        longest = np.zeros(steps, np.int64)
-        np.maximum.at(longest, messages.step, total)
-        return load.reshape(steps, self.classes), longest * self.network.hop_latency
+        most = np.zeros(steps, np.int64)
+        np.maximum.at(most, messages.step, total)
+        return load.reshape(steps, self.classes), most.astype(np.float64) * self.network.hop_latency
 
 
 def _sum_runs(

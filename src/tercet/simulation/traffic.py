@@ -34,9 +34,8 @@ class LaneTraffic:
         return len(self.step)
 
     def take(self, which: Ints | slice) -> "LaneTraffic":
-        arrays = (self.step, self.sender, self.receiver, self.bytes, self.reduced)
-        step, sender, receiver, sent, reduced = (array[which] for array in arrays)
-        return LaneTraffic(self.symmetry, step, sender, receiver, sent, reduced)  # type: ignore[arg-type]
+        ends = self.step[which], self.sender[which], self.receiver[which]
+        return LaneTraffic(self.symmetry, *ends, self.bytes[which], self.reduced[which])
 
     def sent_by(self, ranks: Ints) -> "LaneTraffic":
         """The messages of these ranks of a symmetric lane, each one listed."""
@@ -113,7 +112,7 @@ def _messages(lane: Lane, collective: Collective) -> LaneTraffic:
     order = np.argsort(first)
     heads = remote[first[order]]
     step, sender, receiver = lane.step[heads], lane.sender[heads], lane.receiver[heads]
-    sent = np.bincount(message, lane.size[remote])[order]
+    sent = np.bincount(message, lane.size[remote])[order].astype(np.float64)
     reduced = np.bincount(message, (lane.size * lane.reduce)[remote])[order].astype(np.float64)
 
     # A rank also adds when it sums several buffers, or reduces one into another. That work waits

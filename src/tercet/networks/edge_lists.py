@@ -1,0 +1,144 @@
+"""Edge lists: two nodes on each line, then optionally a bandwidth and a latency."""
+
+import csv
+import re
+from collections import Counter
+from difflib import get_close_matches
+
+from tercet.networks.graph_parts import Column, Edge, Listing, is_absent, role_by_unit
+
+_Row = tuple[int, list[str]]  # The line's number, and its cells.
+_QUANTITIES = ("bandwidth", "latency")
+_HEADER_WITHIN = 20  # Rows.
+
+
+def read_edge_list(text: str) -> Listing:
+    header, rows = _take_header(_rows(text))
+    columns = _columns(*header) if header else None
+    listing = Listing()
+    for number, cells in rows:
+        if header and cells == header[1]:  # Files joined end to end repeat it.
+            continue
+        try:
+            listing.add(_edge(f"line {number}", cells, columns))
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from None
+    return listing
+
+
+def _rows(text: str) -> list[_Row]:
+    lines: list[tuple[int, str]] = []
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+        if not lines and re.fullmatch(r'\s*"?sep=.?"?\s*', line):  # Excel's hint.
+            continue
+        if line.lstrip().startswith("#"):
+            # A header is often written as a comment.
+            words = re.split(r"[\s,;|]+", line.strip("# \t"))
+            if lines or len(words) < 2 or not all(_is_heading(word) for word in words):
+                continue
+            line = line.lstrip("# \t")
+        if (line := re.split(r"\s#(?!N/A)", line, maxsplit=1)[0]).strip():
+            lines.append((number, line))
+    # A comma comes last, because beside another separator it is a decimal comma.
+    counts = Counter(mark for _, line in lines for mark in "\t;|," if mark in line)
+    separator = next((mark for mark in "\t;|," if 2 * counts[mark] > len(lines)), None)
+    rows = []
+    for number, line in lines:
+        try:
+            cells = _cells(line, separator)
+        except csv.Error as error:
+            raise ValueError(f"line {number}: {error}") from None
+        if any(cells):
+            rows.append((number, cells))
+    indent = min((next(i for i, c in enumerate(cells) if c) for _, cells in rows), default=0)
+    return [(number, cells[indent:]) for number, cells in rows]
+
+
+def _is_heading(word: str) -> bool:
+    return bool(Column.named(word)) or word.startswith("(")
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    if separator is None or separator not in line:
+        separator = next((mark for mark in ";," if re.match(rf"\s*[^\s,;]*\s*{mark}", line)), None)
+    if separator:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        cells = [" ".join(cell.split()) for cell in cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        return cells
+    cells = []
+    for word in re.findall(r'"[^"]*"|\S+', line):
+        # A unit belongs to the number or heading before it.
+        unit = word.isprintable() and not word[0].isdigit() and role_by_unit(f"1{word}")
+        if len(cells) > 2 and (word[0] == "(" or (unit and cells[-1][-1:].isdigit())):
+            cells[-1] += f" {word}"
+        else:
+            cells.append(word.strip('"'))
+    return cells
+
+
+def _take_header(rows: list[_Row]) -> tuple[_Row | None, list[_Row]]:
+    """The header, if there is one, and the rows below it. Any title above it is dropped."""
+    for index, (_, cells) in enumerate(rows[:_HEADER_WITHIN]):
+        roles = [column.role if (column := Column.named(cell)) else None for cell in cells]
+        named = {"source", "target"} <= set(roles)
+        # "node1 node2" is an edge if those nodes come again.
+        if named and len(cells) == 2:
+            named = not any(other != cells and {*cells} & {*other} for _, other in rows)
+        named |= any(role in _QUANTITIES for role in roles[2:])
+        if named and not any(cell[:1].isdigit() for cell in cells):
+            return rows[index], rows[index + 1 :]
+        if len(cells) > 1 and (cells[0].isdecimal() or cells[1].isdecimal()) and _is_edge(cells):
+            break
+    # Above numbered ranks, a line of words that name no node is a title or a header of its own.
+    uses = Counter(name for _, cells in rows for name in cells[:2])
+    start = 0
+    if any(name.isdecimal() for name in uses):
+        while all(uses[name] == 1 and not name.isdecimal() for name in rows[start][1][:2]):
+            start += 1
+    return None, rows[start:]
+
+
+def _is_edge(cells: list[str]) -> bool:
+    return all(is_absent(cell) or cell[0].isdigit() for cell in cells[2:])
+
+
+def _columns(number: int, headings: list[str]) -> list[Column | None]:
+    columns = [Column.named(heading) for heading in headings]
+    if not any(column and column.role in ("source", "target") for column in columns):
+        columns[:2] = Column("source"), Column("target")
+    roles = Counter(column.role for column in columns if column)
+    for role in ("source", "target", *_QUANTITIES):
+        if roles[role] > 1 or (roles[role] == 0 and role not in _QUANTITIES):
+            raise ValueError(f"line {number}: the header has {roles[role]} columns for the {role}")
+    for heading, column in zip(headings, columns, strict=True):
+        word = re.split(r"[ _(\[]", heading.lower())[0]
+        if column is None and (meant := get_close_matches(word, _QUANTITIES, cutoff=0.75)):
+            raise ValueError(f"line {number}: unknown column {heading!r}. Did you mean {meant[0]}?")
+    return columns
+
+
+def _edge(where: str, cells: list[str], columns: list[Column | None] | None) -> Edge:
+    if columns is None:
+        columns = [Column("source"), Column("target")]
+        for place, cell in enumerate(cells[2:]):
+            role = role_by_unit(cell) or _QUANTITIES[min(place, 1)]
+            columns.append(None if is_absent(cell) else Column(role))
+    found: dict[str, tuple[Column, str]] = {}
+    for place, cell in enumerate(cells):
+        column = columns[place] if place < len(columns) else None
+        if column is None:
+            if (place >= len(columns) and cell) or role_by_unit(cell):
+                raise ValueError(f"{cell!r} is in no column headed bandwidth or latency")
+        elif column.role in found:
+            raise ValueError(f"{cell!r} is one value too many; give a bandwidth and a latency")
+        else:
+            found[column.role] = column, cell
+    ends = [found[role][1] for role in ("source", "target") if role in found]
+    if len(ends) < 2 or not all(ends):
+        raise ValueError(f"an edge needs two nodes, as in '0 1', not {' '.join(cells)[:60]!r}")
+    values = [
+        found[role][0].read(found[role][1]) if role in found else None for role in _QUANTITIES
+    ]
+    return Edge(where, ends[0], ends[1], values[0], values[1])

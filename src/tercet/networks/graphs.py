@@ -1,0 +1,163 @@
+"""Any graph, from a file: decoding it, and numbering its ranks and switches."""
+
+import codecs
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from tercet.networks.edge_lists import read_edge_list
+from tercet.networks.graph_parts import Edge, Listing
+from tercet.networks.graphml import read_graphml
+from tercet.networks.links import Links
+from tercet.networks.shortest import distances
+from tercet.schedules.shapes import MAX_RANKS
+
+MAX_FILE_BYTES = 32 << 20
+MAX_NODES = 2 * MAX_RANKS
+
+
+@dataclass(frozen=True)
+class Graph:
+    names: tuple[str, ...]  # The ranks, and then the switches.
+    ranks: int
+    # Each directed link's source, target, bandwidth and latency. None is the network's default.
+    edges: tuple[tuple[int, int, float | None, float | None], ...]
+
+    def links(self, bandwidth: float, latency: float) -> Links:
+        source, target, rate, delay = np.array(self.edges, np.float64).reshape(-1, 4).T
+        return Links(
+            len(self.names),
+            source.astype(np.int64),
+            target.astype(np.int64),
+            np.where(np.isnan(rate), bandwidth, rate),
+            np.where(np.isnan(delay), latency, delay),
+            np.zeros(len(source), np.bool_),
+        )
+
+    @cached_property
+    def _hash(self) -> int:
+        # Only of numbers, whose hashes are the same in every process that unpickles this.
+        return hash((self.ranks, tuple(edge[:2] for edge in self.edges)))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+def read_graph(path: str) -> Graph:
+    """An edge list or GraphML, told apart by content."""
+    if not path:
+        raise ValueError("the topology 'graph:' names no file; write graph:FILE")
+    with Path(path).expanduser().open("rb") as file:
+        content = file.read(MAX_FILE_BYTES + 1)
+    try:
+        if len(content) > MAX_FILE_BYTES:
+            raise ValueError(f"the file is past the limit of {MAX_FILE_BYTES >> 20} MiB")
+        text = _decode(content)
+        return _number(read_graphml(text) if text.lstrip()[:1] == "<" else read_edge_list(text))
+    except ValueError as error:
+        raise ValueError(f"graph:{path}: {error}") from None
+
+
+def _decode(content: bytes) -> str:
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise ValueError("this is a workbook or an archive; save the sheet as CSV")
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif 0 in content[:2]:
+        encoding = "utf-16-le" if content[0] else "utf-16-be"
+    else:
+        encoding = "utf-8"
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", "replace")  # What Windows calls ANSI.
+    text = re.sub("[\ufeff\u200b]", "", text).rstrip("\x1a")  # Invisible marks; DOS's end of file.
+    if re.search(r"[\x00-\x08\x0e-\x1f]", text):
+        raise ValueError("this is not text; give an edge list or GraphML")
+    return unicodedata.normalize("NFC", text)
+
+
+def _canonical(name: str) -> str:
+    """Spreadsheets write rank 7 as 7.0, 007 or '7."""
+    match = re.fullmatch(r"'?\+?0*([0-9]+)(?:[.,]0{1,2})?", name)
+    return match[1] if match else name
+
+
+def _natural(name: str) -> tuple[list[tuple[int, str]], str]:
+    """A sort key that puts n2 before n10."""
+    parts = re.split(r"([0-9]+)", name)
+    return [
+        (len(p.lstrip("0")), p.lstrip("0")) if i % 2 else (0, p) for i, p in enumerate(parts)
+    ], name
+
+
+def _number(listing: Listing) -> Graph:
+    nodes = dict.fromkeys(map(_canonical, listing.nodes), "")
+    for edge in listing.edges:
+        for name in map(_canonical, (edge.source, edge.target)):
+            nodes.setdefault(name, f"{edge.where}: ")
+    if not nodes:
+        raise ValueError("the file lists no edges; write one on each line, as in '0 1'")
+    if len(nodes) > MAX_NODES:
+        raise ValueError(f"{len(nodes)} nodes are past the limit of {MAX_NODES}")
+    switches = set(map(_canonical, listing.switches))
+    if not switches and any(name.isdecimal() for name in nodes):
+        switches = {name for name in nodes if not name.isdecimal()}
+        for name in sorted(switches):
+            if re.fullmatch(r"[-+\u2212]?[\d., ]+(?:[eE][-+]?\d+)?", name):
+                raise ValueError(f"{nodes[name]}a rank is a whole number from 0, not {name!r}")
+    ranks = sorted(nodes.keys() - switches, key=_natural)
+    if not 1 <= len(ranks) <= MAX_RANKS:
+        raise ValueError(f"a graph has 1 to {MAX_RANKS} ranks, not {len(ranks)}")
+    if not listing.switches and ranks[0].isdecimal():
+        for rank, name in enumerate(ranks):
+            if name != str(rank):
+                raise ValueError(
+                    f"rank {rank} is unreachable, as no edge names it; ranks count from 0 "
+                    f"with no gaps, and the highest here is {ranks[-1]}"
+                )
+    names = (*ranks, *sorted(switches, key=_natural))
+    graph = Graph(names, len(ranks), _directed_links(listing.edges, names))
+    _check_switches(graph, nodes)
+    return graph
+
+
+def _directed_links(
+    edges: list[Edge], names: tuple[str, ...]
+) -> tuple[tuple[int, int, float | None, float | None], ...]:
+    """In order of their ends, so that the order of the lines changes no route."""
+    number = {name: index for index, name in enumerate(names)}
+    links: dict[tuple[int, int], Edge] = {}
+    for edge in edges:
+        a, b = number[_canonical(edge.source)], number[_canonical(edge.target)]
+        if a == b:
+            raise ValueError(f"{edge.where}: the edge joins {edge.source!r} to itself")
+        if (a, b) in links:
+            raise ValueError(
+                f"{edge.where}: the edge from {edge.source!r} to {edge.target!r} repeats "
+                f"{links[a, b].where}; for parallel links, list one with their total bandwidth"
+            )
+        links[a, b] = edge
+    # An edge serves both ways, unless the way back has a line of its own.
+    for (a, b), edge in list(links.items()):
+        if not edge.directed:
+            links.setdefault((b, a), edge)
+    return tuple((a, b, links[a, b].bandwidth, links[a, b].latency) for a, b in sorted(links))
+
+
+def _check_switches(graph: Graph, where: dict[str, str]) -> None:
+    """A stray line of words would otherwise pass for a link between two switches."""
+    links = graph.links(1, 1)
+    reached = np.arange(links.nodes) < graph.ranks
+    reached |= np.isfinite(distances(links, links.latency, np.array([0]), outward=True)[0])
+    reached[links.target[links.source < graph.ranks]] = True
+    reached[links.source[links.target < graph.ranks]] = True
+    if len(stray := np.flatnonzero(~reached)):
+        name = graph.names[stray[0]]
+        raise ValueError(f"{where[name]}{name!r} is no rank, nor a switch that rank 0 can reach")
