@@ -60,6 +60,7 @@ def test_every_spelling_gives_the_same_links(load, content):
         ("0 1 1Gb/s -1ns\n", "latency '-1ns' is negative"),
         ("0;1;1,500Gb/s\n", "cannot read the bandwidth"),
         ("0 1\n0 1\n", "line 2: .* repeats line 1"),
+        ("0;1;1.600Gb/s;1,5us\n", "'1.600Gb/s' is ambiguous"),
         ("0 0\n", "to itself"),
         ("0 1\nthe end\n", "line 2: 'end' is no rank"),
         ("from,to,bandwith\n0,1,4\n", "Did you mean bandwidth"),
@@ -69,7 +70,7 @@ def test_every_spelling_gives_the_same_links(load, content):
         (GRAPHML.replace('"undirected"', '"directed"'), "rank 0 .* is unreachable"),
         (GRAPHML.replace('<node id="n2"/>', ""), "'n2' is not declared"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_bad_files_are_explained(load, content, message):
     with pytest.raises(ValueError, match=message):

@@ -15,6 +15,7 @@ _HEADER_WITHIN = 20  # Rows.
 def read_edge_list(text: str) -> Listing:
     header, rows = _take_header(_rows(text))
     columns = _columns(*header) if header else None
+    _check_points(text, rows)
     listing = Listing()
     for number, cells in rows:
         if header and cells == header[1]:  # Files joined end to end repeat it.
@@ -24,6 +25,18 @@ def read_edge_list(text: str) -> Listing:
         except ValueError as error:
             raise ValueError(f"line {number}: {error}") from None
     return listing
+
+
+def _check_points(text: str, rows: list[_Row]) -> None:
+    """Where commas are decimal, or semicolons suggest so, a point may mark thousands."""
+    values = [(number, cell) for number, cells in rows for cell in cells[2:] if cell[:1].isdigit()]
+    if re.search(r"\d;", text) or any(re.match(r"\d+,\d", cell) for _, cell in values):
+        for number, cell in values:
+            if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}[^\d.]*", cell):
+                raise ValueError(
+                    f"line {number}: {cell!r} is ambiguous in a file that may have decimal commas; "
+                    "leave out a thousands mark, or add a fourth decimal"
+                )
 
 
 def _rows(text: str) -> list[_Row]:

@@ -80,7 +80,7 @@ def _decode(content: bytes) -> str:
     text = re.sub("[\ufeff\u200b]", "", text).rstrip("\x1a")  # Invisible marks; DOS's end of file.
     if re.search(r"[\x00-\x08\x0e-\x1f]", text):
         raise ValueError("this is not text; give an edge list or GraphML")
-    return unicodedata.normalize("NFC", text)
+    return unicodedata.normalize("NFKC", text)
 
 
 def _canonical(name: str) -> str:

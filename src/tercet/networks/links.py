@@ -12,6 +12,8 @@ from tercet.schedules.symmetry import Ints
 
 Floats = NDArray[np.float64]
 
+MAX_HOPS = 1 << 25  # In the routes of one call, which takes about 60 bytes for each.
+
 
 @dataclass(frozen=True, eq=False)
 class Links:
@@ -124,3 +126,11 @@ def spans(counts: Ints) -> tuple[Ints, Ints]:
     """For runs of these lengths laid end to end: each entry's run, and its place in that run."""
     run = np.repeat(np.arange(len(counts)), counts)
     return run, np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
+
+
+def check_hops(hops: int) -> None:
+    if hops > MAX_HOPS:
+        raise ValueError(
+            f"these routes have at least {hops:,} hops (about {60 * hops / 2**30:.1f} GiB), "
+            f"past the limit of {MAX_HOPS:,}"
+        )

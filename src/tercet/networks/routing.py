@@ -7,11 +7,9 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tercet.networks.links import Floats, Grid, spans
+from tercet.networks.links import Floats, Grid, check_hops, spans
 from tercet.networks.network import Network
 from tercet.schedules.symmetry import Ints
-
-MAX_HOPS = 1 << 25  # In the routes of one call, which takes about 60 bytes for each.
 
 
 class UnreachableError(ValueError):
@@ -83,12 +81,12 @@ def _on_grid(network: Network, grid: Grid, sender: Ints, receiver: Ints) -> Rout
         along = grid.coordinates[axis]
         hops, up = grid.travel(axis, along[sender[pair]], along[receiver[pair]], network.ties)
         old, second = spans(1 + (up == 0.5))
-        _check_hops(len(old))
+        check_hops(len(old))
         pair, weight = pair[old], (weight * np.where(up == 0.5, 0.5, 1))[old]
         legs = [leg[old] for leg in legs]
         legs.append(np.where((up[old] > 0) & (second == 0), hops[old], -hops[old]))
     total = sum((np.abs(leg) for leg in legs), np.zeros_like(pair))
-    _check_hops(int(total.sum()))
+    check_hops(int(total.sum()))
     links = np.empty(total.sum(), np.int64)
     written, point = np.cumsum(total) - total, grid.point[sender[pair]]
     for index, (axis, leg) in enumerate(zip(grid.axes, legs, strict=True)):
@@ -106,7 +104,7 @@ def _on_grid(network: Network, grid: Grid, sender: Ints, receiver: Ints) -> Rout
 def _on_tree(network: Network, sender: Ints, receiver: Ints) -> Routes:
     """Through the leaf, and between leaves through the spine of the receiver's place in its own."""
     n, per_leaf = network.ranks, network.ranks // network.leaves
-    _check_hops(4 * len(sender))
+    check_hops(4 * len(sender))
     climb = sender - sender % per_leaf + receiver % per_leaf
     links = np.stack((sender, 2 * n + climb, 3 * n + receiver, n + receiver), axis=1)
     moves, far = sender != receiver, sender // per_leaf != receiver // per_leaf
@@ -131,11 +129,3 @@ def _detour(
     path, hop = spans(hops[order])
     first = (np.cumsum(hops) - hops)[order]
     return Routes(pair[order], weight[order], hops[order], links[first[path] + hop])
-
-
-def _check_hops(hops: int) -> None:
-    if hops > MAX_HOPS:
-        raise ValueError(
-            f"these routes have at least {hops:,} hops (about {60 * hops / 2**30:.1f} GiB), "
-            f"past the limit of {MAX_HOPS:,}"
-        )

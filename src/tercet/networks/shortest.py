@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tercet.networks.links import Floats, Links, spans
+from tercet.networks.links import Floats, Links, check_hops, spans
 from tercet.schedules.symmetry import Ints
 
 MAX_TABLE_BYTES = 1 << 30  # For the routing tables of one network.
@@ -103,7 +103,9 @@ class ShortestPaths:
             pair, link = np.arange(len(sender)), self._next[receiver, sender].astype(np.int64)
         hops = np.zeros(len(pair), np.int64)
         path, goal, walked = np.arange(len(pair)), receiver[pair], []
+        total = 0
         while len(path):
+            check_hops(total := total + len(path))
             walked.append((path, link))
             hops[path] += 1
             going = target[link] != goal
