@@ -6,7 +6,7 @@ from typing import Any
 from tercet._units import format_size
 from tercet.algorithms.registry import schedule
 from tercet.networks.network import Network
-from tercet.studies.reproduce.frame import Claim, Figure, Grid, Lines, Progress, Reproduction
+from tercet.studies.reproduce.frame import Figure, Grid, Lines, Progress, Reproduction
 from tercet.studies.reproduce.trivance_claims import RULE, judge_claims
 from tercet.studies.reproduce.trivance_results import (
     BANDWIDTHS,
@@ -21,7 +21,7 @@ from tercet.studies.reproduce.trivance_results import (
     Results,
     Setting,
 )
-from tercet.studies.simulating import Simulator, simulate
+from tercet.studies.simulating import Simulator
 from tercet.studies.sweeps import Run, race
 
 Row = Mapping[str, Any]
@@ -101,24 +101,7 @@ def summarise(rows: Sequence[Row], model: str) -> Reproduction:
         ),
     ]
     claims = judge_claims(rows, model)
-    claims.insert(3, _congestion())
     return Reproduction("trivance", "Trivance, reproduced", notes, claims, rows, figures)
-
-
-def _congestion() -> Claim:
-    """Congestion is the load on the busiest link of each step, so it needs no packets."""
-    ours, theirs = (
-        simulate(
-            schedule("allreduce", name, 27),
-            Network("optical:27", reconfigure="never", one_way=one_way),  # A plain ring.
-            "1MiB",
-        ).transmission_us
-        or 0
-        for name, one_way in (("trivance-latency", False), ("bruck3-latency", True))
-    )
-    claim = "Congestion against Bruck routed one way (ring of 27, latency variants)"
-    share = ours / theirs
-    return Claim(claim, "a third", f"{share:.3f}", abs(share - 1 / 3) <= 0.05, model="analytic")
 
 
 def _panel(results: Results, setting: Setting) -> Lines:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tercet._units import format_size
+from tercet.algorithms.registry import schedule
+from tercet.networks.network import Network
 from tercet.studies.reproduce.frame import Claim
 from tercet.studies.reproduce.trivance_results import (
     BANDWIDTHS,
@@ -11,6 +13,7 @@ from tercet.studies.reproduce.trivance_results import (
     BUCKET,
     CUBES,
     DOUBLING,
+    FAMILIES,
     FAMILY_NAMES,
     KIB,
     MIB,
@@ -23,6 +26,7 @@ from tercet.studies.reproduce.trivance_results import (
     crossing,
     sizes_between,
 )
+from tercet.studies.simulating import simulate
 
 POINTS = 5
 FACTOR = 2
@@ -38,6 +42,21 @@ RULE = (
 # The artifact's README shows a run whose collective takes 8.847 us of a simulated 13.518 us, and
 # its plots use the latter. This only tests an explanation: no verdict uses it.
 START_UP_US = 4.7
+
+_LOGARITHMIC = (DOUBLING, SWING, BRUCK)
+_OVERALL = "All shapes: gain up to 8 MiB"
+_FAMILIES = "Best latency-optimal algorithm, each at its better variant"
+_VARIANTS = "Best latency-optimal algorithm, latency variants up to 512 KiB"
+_CUBES = "3D tori: gain up to 128 MiB"
+# What is known about a claim, to be shown if it differs.
+_FINDINGS = {
+    _OVERALL: "The range does not span the paper's own results either: it has ring:8 and "
+    "torus:8x8 overtaken by 4 MiB, and torus:27x27 over 50% ahead.",
+    _FAMILIES: "Swing's hops are shorter, so its bandwidth variant loads the links less.",
+    _VARIANTS: "Not found.",
+    _CUBES: "In part, message sizes. On 16x16x16 the artifact sends 0.33^(k+1) of a lane in step "
+    "k, which is less in all than any exact allreduce must send.",
+}
 
 
 class Verdict(NamedTuple):
@@ -124,11 +143,11 @@ def _statements() -> Iterator[tuple[str, str, Cases, Judge]]:
     fast = [setting for setting in BANDWIDTHS if setting.gbit_per_s >= 2400]
 
     c = Cases(SHAPES, last=8 * MIB)
-    yield "All shapes: gain up to 8 MiB", "5% to 30%", c, c.between(5, 30)
+    yield _OVERALL, "5% to 30%", c, c.between(5, 30)
     c = Cases(fast, last=32 * MIB)
     yield "torus:32x32 from 2.4 Tb/s: ahead up to 32 MiB", "always", c, c.ahead()
-    c = Cases(SETTINGS, among=(DOUBLING, SWING, BRUCK))
-    yield "Best of the algorithms with logarithmic steps (all but Bucket)", "always", c, c.ahead()
+    c = Cases(SETTINGS, among=_LOGARITHMIC)
+    yield _FAMILIES, "always", c, c.ahead()
 
     c = Cases([ring8], last=8 * KIB, among=(DOUBLING, SWING))
     yield "ring:8: gain over Swing and recursive doubling up to 8 KiB", "over 20%", c, c.over(20)
@@ -155,7 +174,7 @@ def _statements() -> Iterator[tuple[str, str, Cases, Judge]]:
     c = Cases([odd], 128 * MIB, among=(BUCKET,))
     yield "torus:27x27: gain over Bucket at 128 MiB", "level", c, c.about(0)
     c = Cases(CUBES)
-    yield "3D tori: gain up to 128 MiB", "5% to 15%", c, c.between(5, 15)
+    yield _CUBES, "5% to 15%", c, c.between(5, 15)
 
 
 def judge_claims(rows: Sequence[Mapping[str, Any]], model: str) -> list[Claim]:
@@ -163,12 +182,63 @@ def judge_claims(rows: Sequence[Mapping[str, Any]], model: str) -> list[Claim]:
     claims = []
     for claim, reported, cases, judge in _statements():
         ours, agrees = judge(results)
-        cause = "" if agrees else _cause(cases, results, judge(padded))
+        cause = "" if agrees else _cause(claim, ours, judge(padded), _extremes(cases, results))
         claims.append(Claim(claim, reported, ours, agrees, cause, model))
+    claims[3:3] = [_latency_variants(rows), _congestion()]
     return claims
 
 
-def _cause(cases: Cases, results: Results, padded: Verdict) -> str:
+def _cause(claim: str, ours: str, padded: Verdict, extremes: str) -> str:
+    start_up = f"With the artifact's {START_UP_US} us of start-up added, ours is {padded.ours}"
     if padded.agrees:
-        return f"The artifact's start-up time: with {START_UP_US} us added, ours is {padded.ours}."
-    return "Not found."
+        return f"{start_up}, which agrees."
+    parts = [_FINDINGS.get(claim, "Not found."), extremes]
+    if padded.ours != ours and "%" in ours and "cases" not in ours:
+        parts.append(f"{start_up}.")
+    return " ".join(filter(None, parts))
+
+
+def _extremes(cases: Cases, results: Results) -> str:
+    """Where Trivance first loses in one setting, or else where it does worst and best."""
+
+    def place(setting: Setting, size: int) -> str:
+        rival = results.best(setting, results.rival(setting, size, cases.among), size)
+        where = f"{setting}, " * (len(cases.settings) > 1)
+        return f"{where}{format_size(size)}, against {rival['algorithm']}"
+
+    gains = cases.gains(results)
+    losses = sorted((size, setting) for gain, setting, size in gains if gain < 0)
+    if len(cases.settings) == 1 and losses:
+        return f"First loss: {place(losses[0][1], losses[0][0])}."
+    if len(gains) == 1:
+        return ""
+    return f"Lowest: {place(*gains[0][1:])}. Highest: {place(*gains[-1][1:])}."
+
+
+def _latency_variants(rows: Sequence[Mapping[str, Any]]) -> Claim:
+    """As far as the artifact runs them. The times are analytic, as some of these are skipped."""
+    results = Results(
+        {**row, "time_us": row["analytic_time_us"], "skipped": False}
+        for row in rows
+        if row["algorithm"] == FAMILIES[row["family"]][0]
+    )
+    cases = Cases(SETTINGS, last=512 * KIB, among=_LOGARITHMIC)
+    ours, agrees = cases.ahead()(results)
+    cause = "" if agrees else f"{_FINDINGS[_VARIANTS]} {_extremes(cases, results)}"
+    return Claim(_VARIANTS, "always", ours, agrees, cause, "analytic")
+
+
+def _congestion() -> Claim:
+    """Congestion is the load on the busiest link of each step, so it needs no packets."""
+    ours, theirs = (
+        simulate(
+            schedule("allreduce", name, 27),
+            Network("optical:27", reconfigure="never", one_way=one_way),  # A plain ring.
+            "1MiB",
+        ).transmission_us
+        or 0
+        for name, one_way in (("trivance-latency", False), ("bruck3-latency", True))
+    )
+    claim = "Congestion against Bruck routed one way (ring of 27, latency variants)"
+    agrees = abs(ours / theirs - 1 / 3) <= POINTS / 100
+    return Claim(claim, "a third", f"{ours / theirs:.3f}", agrees, model="analytic")
