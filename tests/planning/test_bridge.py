@@ -231,3 +231,25 @@ def test_bad_input_is_named():
         halving_doubling("allreduce", 12)
     with pytest.raises(ValueError, match="not alltoall"):
         halving_doubling("alltoall", 8)
+
+
+@pytest.mark.parametrize("model", ["analytic", "packet"])
+@pytest.mark.parametrize("one_way", [True, False])
+@pytest.mark.parametrize(("collective", "algorithm"), SHIFTS)
+def test_both_models_time_a_plan(collective, algorithm, one_way, model):
+    schedule = tercet.schedule(collective, algorithm, 16)
+    quick, slower, never = (
+        tercet.simulate(schedule, optical(16, delay, one_way=one_way, **options), MIB, model)
+        for delay, options in ((0.001, {}), (0.011, {}), (0, {"reconfigure": "never"}))
+    )
+    assert quick.reconfigure_before == slower.reconfigure_before != []
+    assert slower.time_us - quick.time_us == pytest.approx(0.01 * len(quick.reconfigure_before))
+    assert quick.lower_bound_us <= quick.time_us < never.time_us
+
+
+def test_the_models_agree_on_a_plan_of_single_hops():
+    schedule, network = tercet.schedule("alltoall", "retri", 27), optical(27, 1)
+    expected = 3 * (1.7 + 1 + 9 * 64 * KIB / 100_000) + 2 * 1
+    for model in ("analytic", "packet"):
+        result = tercet.simulate(schedule, network, 27 * 64 * KIB, model)
+        assert result.time_us == pytest.approx(expected, rel=1e-3)

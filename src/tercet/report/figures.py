@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 _MARKERS = "osD^v<>PX"
 _PANEL_INCHES = (4.6, 3.3)
-_MOST_TICKS = 6
+_MOST_TICKS = 7
 _FULL_COLOUR = 16  # The speed-up, or slow-down, at which a grid's colour is deepest.
 
 
@@ -49,7 +49,7 @@ def write_figure(path: Path, figure: "Figure") -> None:
     canvas.savefig(drawn, format="png", dpi=90)
     # A palette makes the file a third of the size.
     with Image.open(drawn) as image:
-        palette = image.convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
+        palette = image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
         palette.save(small, "png", optimize=True)
     write_file(path, small.getvalue())
 
@@ -65,9 +65,13 @@ def _draw_lines(axes: "Axes", panel: "Lines", styles: dict[str, int]) -> None:
             marker=_MARKERS[style % len(_MARKERS)],
             markersize=3.5,
             linewidth=1.3,
+            zorder=3 if style == 0 else 2,  # Others would hide the subject where equal.
         )
     xs = sorted({x for points in lines.values() for x, _ in points})
-    ticks = xs[:: math.ceil(len(xs) / _MOST_TICKS) or 1]
+    ticks = xs[:1]
+    for x in xs:  # Far enough apart that the labels do not touch.
+        if x > ticks[-1] * (xs[-1] / xs[0]) ** (1 / _MOST_TICKS):
+            ticks.append(x)
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{x:g}" if panel.x_label else format_size(int(x)) for x in ticks])
     axes.set_xticks([], minor=True)

@@ -1,0 +1,106 @@
+"""What the ReTri and Bridge studies share: their runs, and the rule by which a claim agrees."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+from tercet.algorithms import registry
+from tercet.networks.network import Network
+from tercet.planning.bridge import halving_doubling
+from tercet.schedules.model import Schedule
+from tercet.studies.reproduce.frame import Progress
+from tercet.studies.simulating import Simulator
+from tercet.studies.workers import Job, Tick, run_jobs
+
+HALVING_DOUBLING = "r-hd"
+TOLERANCE = 0.1
+RULE = (
+    f"A claim agrees if our number is within {TOLERANCE:.0%} of the reported one: at both ends of "
+    'a range, and at our largest value for "at most". For "typically", our median must lie in the '
+    "range. Rewiring points must be the same, and an ordering must hold in every run. Nothing is "
+    "fitted to a published number."
+)
+
+
+def near(ours: float, reported: float) -> bool:
+    return abs(ours - reported) <= TOLERANCE * reported
+
+
+def format_delay(microseconds: float) -> str:
+    return f"{microseconds:g} µs" if microseconds < 1000 else f"{microseconds / 1000:g} ms"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One run on an optical ring."""
+
+    collective: str
+    algorithm: str
+    ranks: int
+    size_bytes: int
+    bandwidth: str
+    one_way: bool
+    ties: str = "split"
+    hop_us: float = 1
+    step_us: float = 1.7
+    reconfigure: str = "bridge"
+    delay_us: float = 10
+    model: str = "analytic"
+
+    def static(self) -> "Case":
+        """Without rewiring. The delay then has no effect, so one run serves for all."""
+        return replace(self, reconfigure="never", delay_us=0)
+
+    def network(self) -> Network:
+        return Network(
+            f"optical:{self.ranks}",
+            bandwidth=self.bandwidth,
+            hop_latency=f"{self.hop_us}us",
+            step_delay=f"{self.step_us}us",
+            one_way=self.one_way,
+            ties=self.ties,
+            reconfigure=self.reconfigure,
+            reconfig_delay=f"{self.delay_us}us",
+        )
+
+
+@dataclass(frozen=True)
+class Results:
+    runs: Mapping[Case, tuple[float, list[int]]]
+
+    def time(self, case: Case) -> float:
+        return self.runs[case][0]
+
+    def cuts(self, case: Case) -> list[int]:
+        return self.runs[case][1]
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            asdict(case) | {"time_us": time, "reconfigure_before": cuts}
+            for case, (time, cuts) in self.runs.items()
+        ]
+
+
+def run_cases(cases: Iterable[Case], progress: Progress) -> Results:
+    """Run each distinct case once, on all cores."""
+    distinct = list(dict.fromkeys(cases))
+    runs: dict[Case, tuple[float, list[int]]] = {}
+
+    def perform(case: Case, tick: Tick) -> list[Job]:
+        schedule = _schedule(case.collective, case.algorithm, case.ranks)
+        result = Simulator(schedule, case.network(), case.model).run(case.size_bytes, tick)
+        runs[case] = result.time_us, result.reconfigure_before
+        return []
+
+    jobs = [Job(partial(perform, case), case.size_bytes) for case in distinct]
+    run_jobs(jobs, progress=lambda _: progress(len(runs), len(distinct)))
+    return Results({case: runs[case] for case in distinct})
+
+
+@cache
+def _schedule(collective: str, algorithm: str, ranks: int) -> Schedule:
+    if algorithm == HALVING_DOUBLING:
+        return halving_doubling(collective, ranks)
+    return registry.schedule(collective, algorithm, ranks)

@@ -1,0 +1,89 @@
+import csv
+import importlib.util
+import json
+
+import pytest
+
+from tercet.cli.main import main
+from tercet.studies.reproduce import retri
+from tercet.studies.reproduce.frame import Claim, Figure, Grid, Lines, Reproduction
+
+STUDY = Reproduction(
+    "retri",
+    "A title",
+    ["A note."],
+    [
+        Claim("Holds", "2x", "2.01x", True, model="packet"),
+        Claim("Fails | badly", "3x", "1x", False, "A reason."),
+        Claim("Is vague", "fast", "4x", None),
+    ],
+    [{"size_bytes": 1024, "time_us": 1.5}],
+    [
+        Figure(
+            "both",
+            "Two panels",
+            [
+                Lines("lines", "time", {"one": [(1024, 1), (4096, 2)], "none": []}),
+                Grid("grid", "size", ["a", "b"], "delay", ["c"], [[0.5, 20]]),
+            ],
+        )
+    ],
+)
+
+
+@pytest.fixture
+def reproduce(monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(retri, "run", lambda model, progress: STUDY)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        with pytest.raises(SystemExit) as ended:
+            main(["reproduce", *words])
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_it_prints_the_claims_and_writes_every_file(reproduce, tmp_path):
+    pytest.importorskip("matplotlib")
+    status, out, _ = reproduce("retri", "--output", "new/folder")
+    assert status == 0
+    assert "Cause: A reason." in out
+    assert "Claims: 3. Agree: 1. Differ: 1. Cannot tell: 1." in out
+    folder = tmp_path / "new/folder"
+    assert (folder / "retri-both.png").read_bytes().startswith(b"\x89PNG")
+    assert (folder / "retri-data.csv").read_text() == "size_bytes,time_us\n1024,1.5\n"
+    claims = csv.DictReader((folder / "retri-claims.csv").read_text().splitlines())
+    assert [row["agrees"] for row in claims] == ["yes", "no", "cannot tell"]
+    page = (folder / "retri-claims.md").read_text()
+    assert r"| Fails \| badly | 3x | 1x |  | no | A reason. |" in page
+    assert "](retri-both.png)" in page
+
+
+def test_json_without_matplotlib(reproduce, monkeypatch, tmp_path):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name: None if name == "matplotlib" else find(name)
+    )
+    status, out, err = reproduce("retri", "--json")
+    document = json.loads(out)
+    assert status == 0
+    assert [claim["agrees"] for claim in document["claims"]] == [True, False, None]
+    assert [(tmp_path / name).is_file() for name in document["files"]] == [True] * 3
+    assert "no figures without matplotlib" in err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["swing"], "unknown paper 'swing'"),
+        (["retri", "--model", "exact"], "unknown model 'exact'"),
+        (["retri", "--output", "taken"], "taken is a file"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(reproduce, tmp_path, words, message):
+    (tmp_path / "taken").write_text("kept")
+    status, out, err = reproduce(*words)
+    assert (status, out) == (2, "")
+    assert message in err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"]
