@@ -57,7 +57,7 @@ format: setup-dev
 
 # One missed target should not hide the others' figures.
 benchmarks: setup-dev
-	@status=0; for name in startup memory schedules peers; do \
+	@status=0; for name in startup memory schedules packets peers; do \
 	  "$(BIN)/python" benchmarks/$$name.py || status=1; echo; done; exit $$status
 
 check-install: python

@@ -122,7 +122,7 @@ NB_MODULE(_packets, module) {
   bind_fabric(module);
   nb::class_<Options>(module, "Options")
       .def(nb::init<uint32_t, int64_t, bool, bool, int64_t>(), "packet_bytes"_a, "buffer_bytes"_a,
-           "two_queues_suffice"_a, "trains"_a, "memory_bytes"_a);
+           "two_queues_suffice"_a, "shortcuts"_a, "memory_bytes"_a);
   module.def("run_steps", run_steps);
   module.def("run_graph", run_graph, "fabric"_a, "options"_a, "poll"_a, "operations"_a,
              "dependencies"_a, "ends"_a.noconvert());

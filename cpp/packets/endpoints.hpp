@@ -54,6 +54,10 @@ class Endpoints {
   Hop hop(uint32_t index) const { return hops_[index]; }
   uint32_t route_of(uint32_t stream) const { return streams_[stream].route; }
 
+  void prefetch(const Port& port) const {
+    if (port.served != kNone) __builtin_prefetch(&streams_[port.served]);
+  }
+
   // Routes the messages that the workload has released, and calls `start(link, stream)` for each
   // stream, which must pass it on to `enqueue`.
   template <class Start>

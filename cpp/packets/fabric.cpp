@@ -27,15 +27,19 @@ void Torus::find(uint32_t source, uint32_t target, Paths& found) const {
   const size_t dimensions = sides_.size();
   const uint32_t* from = &coordinates_[source * dimensions];
   const uint32_t* to = &coordinates_[target * dimensions];
-  // Bit i of `choice` is the way taken at the i-th tie. The first pass counts the ties.
-  for (uint32_t choice = 0, choices = 1; choice < choices; ++choice) {
-    uint32_t node = source, ties = 0;
+  uint32_t choices = 1;
+  for (size_t d = 0; split_ties_ && d < dimensions; ++d) {
+    if (2 * (std::max(from[d], to[d]) - std::min(from[d], to[d])) == sides_[d]) choices *= 2;
+  }
+  // Each bit of `choice` is the way taken at one tie, the highest at the first.
+  for (uint32_t choice = 0; choice < choices; ++choice) {
+    uint32_t node = source, bit = choices;
     for (size_t d = 0; d < dimensions; ++d) {
       const uint32_t side = sides_[d];
       uint32_t at = from[d];
       const uint32_t upward = to[d] >= at ? to[d] - at : to[d] + side - at;
       bool down = 2 * upward > side;
-      if (2 * upward == side && split_ties_) down = choice >> ties++ & 1;
+      if (2 * upward == side && split_ties_) down = choice & (bit /= 2);
       while (at != to[d]) {
         found.links.push_back(exits_[(node * dimensions + d) * 2 + down]);
         const uint32_t next = down ? (at ? at : side) - 1 : (at + 1 == side ? 0 : at + 1);
@@ -43,7 +47,6 @@ void Torus::find(uint32_t source, uint32_t target, Paths& found) const {
         at = next;
       }
     }
-    choices = 1u << ties;
     found.paths.push_back({1.0 / choices, static_cast<uint32_t>(found.links.size())});
   }
 }

@@ -30,6 +30,7 @@ class Steps final : public Workload {
   explicit Steps(const Program& program);
   void begin(Messages& released) override;
   void arrived(const Message& message, Tick time, Messages& released) override;
+  Tick notice() const override { return program_.step_delay; }
   Tick finish() const override;
 
  private:

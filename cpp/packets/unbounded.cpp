@@ -62,7 +62,7 @@ struct alignas(64) Link {
   Tick free = 0;
   Port port;  // Its packets belong to queue 0, and are merged into it as the link gets to them.
   Tick latency, full_packet;
-  double ticks_per_byte;
+  uint32_t coming[2] = {};  // For each queue, the streams that have yet to bring it a packet.
   bool second_is_next = false;
 
   Tick head(int queue) const { return queues[queue].empty() ? kNever : queues[queue].front().time; }
@@ -71,16 +71,17 @@ struct alignas(64) Link {
 class Engine {
  public:
   Engine(const Fabric& fabric, Workload& workload, const Options& options)
-      : options_(options),
+      : specs_(fabric.links),
+        options_(options),
         ends_(fabric, workload, options),
         links_(fabric.links.size()),
         packet_bytes_(options.packet_bytes),
+        notice_(workload.notice()),
         report_sends_(workload.waits_for_sends()) {
     Tick shortest = kLatest;
     for (size_t i = 0; i < links_.size(); ++i) {
       const LinkSpec& spec = fabric.links[i];
       links_[i].latency = spec.latency;
-      links_[i].ticks_per_byte = spec.ticks_per_byte;
       links_[i].full_packet = duration(packet_bytes_, spec.ticks_per_byte);
       shortest = std::min(shortest, spec.latency);
       uniform_ &= spec.ticks_per_byte == fabric.links[0].ticks_per_byte;
@@ -99,6 +100,11 @@ class Engine {
           __builtin_prefetch(&links_[due[i + kAhead]].queues);
           __builtin_prefetch(&links_[due[i + kAhead]].port);
         }
+        if (i + kAhead / 2 < due.size()) {
+          const Link& soon = links_[due[i + kAhead / 2]];
+          if (!soon.queues[0].empty()) __builtin_prefetch(&soon.queues[0].front());
+          ends_.prefetch(soon.port);
+        }
         if (links_[due[i]].visit == window) serve(due[i], end);
       }
     }
@@ -110,13 +116,17 @@ class Engine {
   static constexpr int kPollEvery = 1 << 16;
 
   Tick ticks(const Link& link, uint32_t bytes) const {
-    return bytes == packet_bytes_ ? link.full_packet : duration(bytes, link.ticks_per_byte);
+    if (bytes == packet_bytes_) return link.full_packet;
+    return duration(bytes, specs_[uniform_ ? 0 : &link - links_.data()].ticks_per_byte);
   }
 
   void launch() {
     ends_.launch([this](uint32_t id, uint32_t stream) {
       Link& link = links_[id];
       ends_.enqueue(link.port, stream);
+      for (uint32_t i = ends_.route_of(stream) + 1; ends_.hop(i).link != kNone; ++i) {
+        ++links_[ends_.hop(i).link].coming[ends_.hop(i).queue];
+      }
       // Not at `port.ready`: a link that sleeps through a train has yet to bring that up to date.
       wake(id, ends_.next_start(link.port));
     });
@@ -131,7 +141,7 @@ class Engine {
     }
   }
 
-  // Sends every packet that starts before `end`, and books the next visit.
+  // Sends at least every packet that starts before `end`, and books the next visit.
   void serve(uint32_t id, Tick end) {
     Link& link = links_[id];
     first_open_ = calendar_.now() + 1;
@@ -144,20 +154,21 @@ class Engine {
       const Tick passing = link.head(0), second = link.head(1);
       const Tick first = std::min(passing, link.port.ready);
       const Tick start = std::max(link.free, std::min(first, second));
-      if (options_.trains && std::min(passing, second) > start && start != kNever) {
+      if (options_.shortcuts && std::min(passing, second) > start && start != kNever) {
         if (const Tick stop = train_end(link, start, std::min(passing, second)); stop > start) {
           if (start >= end) return wake(id, stop);
           send_train(link, start, std::min(stop, end));
           continue;
         }
       }
-      if (start >= end) {
+      const bool take_second = second <= start && (link.second_is_next || first > start);
+      if (start >= end &&
+          !is_certain(link, take_second, take_second ? second : first, start, end)) {
         link.queues[0].rewind_if_empty();
         link.queues[1].rewind_if_empty();
         if (start != kNever) wake(id, start);
         return;
       }
-      const bool take_second = second <= start && (link.second_is_next || first > start);
       link.second_is_next = !take_second;
       if (take_second || passing <= link.port.ready) {
         transmit(id, link.queues[take_second].pop(), start);
@@ -184,7 +195,18 @@ class Engine {
       return packet.time < other.time ||
              (packet.time == other.time && id < ends_.hop(other.hop - 1).link);
     });
+    if (packet.last) --next.coming[hop.queue];
     if (next.visit > first_open_) wake(hop.link, packet.time);
+  }
+
+  // *Running ahead*: a link may go on past the window for as long as no packet that it has yet to
+  // hear of could change its choice. A backlogged link then needs far fewer visits.
+  bool is_certain(const Link& link, bool queue, Tick arrived, Tick start, Tick end) const {
+    if (!options_.shortcuts || start > kLatest) return false;
+    // Every earlier arrival is in the queue. Messages yet to be released start `notice_` later.
+    const auto known = [&](bool q) { return link.coming[q] ? end : end + notice_; };
+    const bool its_turn = link.second_is_next == queue && start == link.free;
+    return arrived < known(queue) && (its_turn || start < known(!queue));
   }
 
   // A *train* is a run of full packets, back to back, from a port's only stream to the next node.
@@ -210,11 +232,13 @@ class Engine {
     link.second_is_next = true;
   }
 
+  const std::vector<LinkSpec>& specs_;
   const Options& options_;
   Endpoints ends_;
   std::vector<Link> links_;
   Calendar calendar_;
   const uint32_t packet_bytes_;
+  const Tick notice_;
   const bool report_sends_;
   bool uniform_ = true;
   int window_bits_ = 0;

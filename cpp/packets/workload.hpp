@@ -27,6 +27,8 @@ class Workload {
   // The last byte has left the source. Reported only if `waits_for_sends`.
   virtual void sent(const Message&, Tick, Messages&) {}
   virtual bool waits_for_sends() const { return false; }
+  // The least time from an arrival to the start of a message that it releases.
+  virtual Tick notice() const { return 0; }
   // The time at which everything was done. Throws `Stalled` if something is not.
   virtual Tick finish() const = 0;
 };

@@ -36,7 +36,7 @@ class Options:
         packet_bytes: int,
         buffer_bytes: int,
         two_queues_suffice: bool,
-        trains: bool,
+        shortcuts: bool,
         memory_bytes: int,
     ) -> None: ...
 

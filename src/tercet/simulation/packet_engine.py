@@ -16,7 +16,7 @@ from tercet.networks.routing import route
 from tercet.schedules.symmetry import Ints
 
 MAX_EVENTS = 20_000_000_000  # An event is one packet crossing one link. This is several minutes.
-MAX_BUFFERED_EVENTS = MAX_EVENTS // 20  # Finite buffers make each that much dearer.
+MAX_BUFFERED_EVENTS = MAX_EVENTS // 40  # Finite buffers make each about that much dearer.
 MAX_MEMORY = 2 << 30
 MAX_PACKET = 1 << 30
 MAX_BYTES = 1 << 62  # In all messages together.
@@ -154,7 +154,7 @@ def make_options(network: Network, shortcuts: bool) -> _packets.Options:
         packet_bytes=network.packet_size,
         buffer_bytes=min(network.buffer or 0, MAX_BYTES),
         two_queues_suffice=network.kind != "graph" and not network.has_down_links,
-        trains=shortcuts,
+        shortcuts=shortcuts,
         memory_bytes=MAX_MEMORY,
     )
 
