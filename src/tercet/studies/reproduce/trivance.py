@@ -26,6 +26,9 @@ from tercet.studies.sweeps import Run, race
 
 Row = Mapping[str, Any]
 
+# Small sizes gain over 1000% on Bucket, which would flatten every other curve.
+_HIGHEST_DRAWN = 250
+
 _SET_UP = (
     "Allreduce from 32 B to 128 MiB on 800 Gb/s links (torus:32x32 also at 200 to 3200 Gb/s), with "
     "200 ns a hop, 8 KiB packets, free reductions and half-way ties sent upward. A step costs "
@@ -88,10 +91,11 @@ def summarise(rows: Sequence[Row], model: str) -> Reproduction:
             "their busiest link alone needs longer than the other variant took. The rest have "
             f"{sum(row['packets'] or 0 for row in rows) / 1e9:.2f} billion packets."
         )
+    scope = f"({model} model; gains above {_HIGHEST_DRAWN}% are not drawn)"
     figures = [
         _overview(results, model),
         *(
-            Figure(name, f"{title} ({model} model)", [_panel(results, s) for s in settings])
+            Figure(name, f"{title} {scope}", [_panel(results, s) for s in settings])
             for name, title, settings in (
                 ("rings", "Allreduce on rings", RINGS),
                 ("2d", "Allreduce on 2D tori", PLANES),
@@ -105,12 +109,12 @@ def summarise(rows: Sequence[Row], model: str) -> Reproduction:
 
 
 def _panel(results: Results, setting: Setting) -> Lines:
-    lines = {
-        rival: [(size, results.ratio(setting, size, (rival,))) for size in SIZES]
-        for rival in setting.rivals
-    }
+    lines = {}
+    for rival in setting.rivals:
+        points = ((size, results.gain(setting, size, (rival,))) for size in SIZES)
+        lines[rival] = [(size, gain) for size, gain in points if gain <= _HIGHEST_DRAWN]
     title = f"{setting.topology} at {setting.gbit_per_s} Gb/s"
-    return Lines(title, "time / Trivance's time", lines, log_y=True, baseline=1)
+    return Lines(title, "Trivance's gain (%)", lines, baseline=0)
 
 
 def _overview(results: Results, model: str) -> Figure:

@@ -44,19 +44,27 @@ RULE = (
 START_UP_US = 4.7
 
 _LOGARITHMIC = (DOUBLING, SWING, BRUCK)
-_OVERALL = "All shapes: gain up to 8 MiB"
-_FAMILIES = "Best latency-optimal algorithm, each at its better variant"
 _VARIANTS = "Best latency-optimal algorithm, latency variants up to 512 KiB"
-_CUBES = "3D tori: gain up to 128 MiB"
-# What is known about a claim, to be shown if it differs.
-_FINDINGS = {
-    _OVERALL: "The range does not span the paper's own results either: it has ring:8 and "
-    "torus:8x8 overtaken by 4 MiB, and torus:27x27 over 50% ahead.",
-    _FAMILIES: "Swing's hops are shorter, so its bandwidth variant loads the links less.",
-    _VARIANTS: "Not found.",
-    _CUBES: "In part, message sizes. On 16x16x16 the artifact sends 0.33^(k+1) of a lane in step "
-    "k, which is less in all than any exact allreduce must send.",
-}
+
+# What is known about why a claim differs. docs/reproduced/trivance.md has the arithmetic.
+_UNKNOWN = "Not found."
+_OWN_EXCEPTIONS = (
+    "The range does not span the paper's own results either: it has ring:8 and torus:8x8 "
+    "overtaken by 4 MiB, and torus:27x27 over 50% ahead."
+)
+_SWING_IS_LIGHTER = (
+    "Swing loads the links less, so it leads once bytes outweigh steps. Why the paper differs was "
+    "not found."
+)
+_START_UP = "In part, the start-up time in the paper's figures. The rest was not found."
+_BLOCKS = (
+    "In part, the artifact's choice of blocks, which loads the links 8% less on 32x32. The rest "
+    "was not found: our crossing grows in proportion to the bandwidth, and the paper's faster."
+)
+_FIXED_SIZES = (
+    "In part, message sizes: on 16x16x16 the artifact sends 0.33^(k+1) of a lane each way in "
+    "step k, which is less in all than an exact allreduce needs."
+)
 
 
 class Verdict(NamedTuple):
@@ -136,66 +144,72 @@ def _bucket_best(setting: Setting, reported: int) -> Judge:
     return judge
 
 
-def _statements() -> Iterator[tuple[str, str, Cases, Judge]]:
-    """Each claim, what the paper reports, the cases that it is about, and its judge."""
+class Statement(NamedTuple):
+    claim: str
+    reported: str
+    cases: Cases
+    judge: Judge
+    finding: str = _UNKNOWN
+
+
+def _statements() -> Iterator[Statement]:
     ring8, ring64 = Setting("ring:8"), Setting("ring:64")
     small, large, odd = (Setting(f"torus:{n}x{n}") for n in (8, 32, 27))
     fast = [setting for setting in BANDWIDTHS if setting.gbit_per_s >= 2400]
 
     c = Cases(SHAPES, last=8 * MIB)
-    yield _OVERALL, "5% to 30%", c, c.between(5, 30)
+    claim = "All shapes: gain up to 8 MiB"
+    yield Statement(claim, "5% to 30%", c, c.between(5, 30), _OWN_EXCEPTIONS)
     c = Cases(fast, last=32 * MIB)
-    yield "torus:32x32 from 2.4 Tb/s: ahead up to 32 MiB", "always", c, c.ahead()
+    claim = "torus:32x32 from 2.4 Tb/s: ahead up to 32 MiB"
+    yield Statement(claim, "always", c, c.ahead(), _BLOCKS)
     c = Cases(SETTINGS, among=_LOGARITHMIC)
-    yield _FAMILIES, "always", c, c.ahead()
+    claim = "Best latency-optimal algorithm, each at its better variant"
+    yield Statement(claim, "always", c, c.ahead(), _SWING_IS_LIGHTER)
 
     c = Cases([ring8], last=8 * KIB, among=(DOUBLING, SWING))
-    yield "ring:8: gain over Swing and recursive doubling up to 8 KiB", "over 20%", c, c.over(20)
+    claim = "ring:8: gain over Swing and recursive doubling up to 8 KiB"
+    yield Statement(claim, "over 20%", c, c.over(20))
     c = Cases([ring8], 512 * KIB, 512 * KIB, (SWING,))
-    yield "ring:8: gain over Swing at 512 KiB", "level", c, c.about(0)
-    yield "ring:8: Bucket is best from", "4 MiB", Cases([ring8]), _bucket_best(ring8, 4 * MIB)
+    yield Statement("ring:8: gain over Swing at 512 KiB", "level", c, c.about(0), _START_UP)
+    c = Cases([ring8])
+    yield Statement("ring:8: Bucket is best from", "4 MiB", c, _bucket_best(ring8, 4 * MIB))
     c = Cases([ring64], last=8 * KIB)
-    yield "ring:64: gain up to 8 KiB", "about 10%", c, c.about(10)
+    yield Statement("ring:64: gain up to 8 KiB", "about 10%", c, c.about(10), _START_UP)
 
     c = Cases([small], 32 * KIB, 2 * MIB)
-    yield "torus:8x8: gain from 32 KiB to 2 MiB", "up to 25%", c, c.up_to(25)
-    yield "torus:8x8: overtaken at", "4 MiB", Cases([small]), _overtaken(small, 4 * MIB)
+    yield Statement("torus:8x8: gain from 32 KiB to 2 MiB", "up to 25%", c, c.up_to(25))
+    yield Statement("torus:8x8: overtaken at", "4 MiB", Cases([small]), _overtaken(small, 4 * MIB))
     c = Cases([large], last=2 * MIB)
-    yield "torus:32x32: gain up to 2 MiB", "6% to 14%", c, c.between(6, 14)
+    yield Statement("torus:32x32: gain up to 2 MiB", "6% to 14%", c, c.between(6, 14), _START_UP)
     for setting, size in [(large, 8 * MIB), *((each, 64 * MIB) for each in fast)]:
-        judge = _overtaken(setting, size)
-        yield f"{setting}: overtaken at", format_size(size), Cases([setting]), judge
+        claim, judge = f"{setting}: overtaken at", _overtaken(setting, size)
+        yield Statement(claim, format_size(size), Cases([setting]), judge, _BLOCKS)
 
     c = Cases([odd], 2 * MIB, among=(BRUCK,))
-    yield "torus:27x27: gain over Bruck above 512 KiB", "over 50%", c, c.over(50)
+    yield Statement("torus:27x27: gain over Bruck above 512 KiB", "over 50%", c, c.over(50))
     # The next claim has Bucket level at 128 MiB, so this one cannot mean to include that size.
     c = Cases([odd], 2 * MIB, 32 * MIB, (BUCKET,))
-    yield "torus:27x27: gain over Bucket from 2 MiB to 32 MiB", "over 50%", c, c.over(50)
+    yield Statement("torus:27x27: gain over Bucket from 2 to 32 MiB", "over 50%", c, c.over(50))
     c = Cases([odd], 128 * MIB, among=(BUCKET,))
-    yield "torus:27x27: gain over Bucket at 128 MiB", "level", c, c.about(0)
+    yield Statement("torus:27x27: gain over Bucket at 128 MiB", "level", c, c.about(0))
     c = Cases(CUBES)
-    yield _CUBES, "5% to 15%", c, c.between(5, 15)
+    yield Statement("3D tori: gain up to 128 MiB", "5% to 15%", c, c.between(5, 15), _FIXED_SIZES)
 
 
 def judge_claims(rows: Sequence[Mapping[str, Any]], model: str) -> list[Claim]:
     results, padded = Results(rows), Results(rows, START_UP_US)
     claims = []
-    for claim, reported, cases, judge in _statements():
+    for claim, reported, cases, judge, finding in _statements():
         ours, agrees = judge(results)
-        cause = "" if agrees else _cause(claim, ours, judge(padded), _extremes(cases, results))
+        if finding is _START_UP:
+            detail = f"With {START_UP_US} us added to every time, ours is {judge(padded).ours}."
+        else:
+            detail = _extremes(cases, results)
+        cause = "" if agrees else f"{finding} {detail}".strip()
         claims.append(Claim(claim, reported, ours, agrees, cause, model))
     claims[3:3] = [_latency_variants(rows), _congestion()]
     return claims
-
-
-def _cause(claim: str, ours: str, padded: Verdict, extremes: str) -> str:
-    start_up = f"With the artifact's {START_UP_US} us of start-up added, ours is {padded.ours}"
-    if padded.agrees:
-        return f"{start_up}, which agrees."
-    parts = [_FINDINGS.get(claim, "Not found."), extremes]
-    if padded.ours != ours and "%" in ours and "cases" not in ours:
-        parts.append(f"{start_up}.")
-    return " ".join(filter(None, parts))
 
 
 def _extremes(cases: Cases, results: Results) -> str:
@@ -224,7 +238,7 @@ def _latency_variants(rows: Sequence[Mapping[str, Any]]) -> Claim:
     )
     cases = Cases(SETTINGS, last=512 * KIB, among=_LOGARITHMIC)
     ours, agrees = cases.ahead()(results)
-    cause = "" if agrees else f"{_FINDINGS[_VARIANTS]} {_extremes(cases, results)}"
+    cause = "" if agrees else f"{_SWING_IS_LIGHTER} {_extremes(cases, results)}"
     return Claim(_VARIANTS, "always", ours, agrees, cause, "analytic")
 
 
