@@ -168,3 +168,12 @@ def test_the_guide_has_every_option_and_key_and_its_code_runs(simulate, rows):
     assert [word for word in (*options, *keys) if f"`{word}" not in guide] == []
     for code in re.findall(r"```python\n(.*?)```", guide, re.DOTALL):
         exec(code, {})
+
+
+def test_the_baseline_r_hd_has_a_name():
+    command = "simulate allreduce --topology optical:8 --size 64MiB --algorithm r-hd --json"
+    done = subprocess.run(
+        [sys.executable, "-m", "tercet", *command.split()], capture_output=True, timeout=60
+    )
+    (row,) = json.loads(done.stdout)
+    assert (row["algorithm"], row["steps"], row["max_messages_per_step"]) == ("r-hd", 6, 1)

@@ -105,8 +105,7 @@ def test_properties(seed, tmp_path):
     assert abs(result.bytes_sent - messages.total_bytes) <= messages.messages
 
     tight = network.replace(buffer=network.packet_size * (1 + seed % 2))
-    # Rounding can take half a byte from each message, at up to 0.16 ns a byte.
-    slack = 0.08 * messages.messages
+    slack = 1e-6  # The bounds are worked out in floating point.
     link_bound = analyse(built, network).at(size).link_bound
     for timed in (result, simulate_packets(built, tight, size)):
         assert timed.bytes_received == timed.bytes_sent == result.bytes_sent

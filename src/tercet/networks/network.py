@@ -125,7 +125,7 @@ class Network:
             one_way=value["one_way"],
             reconfig_delay=parse_time(value["reconfig_delay"], "reconfig delay"),
             reconfigure=_choice(value["reconfigure"], POLICIES, "reconfigure"),
-            buffer=None if buffer is None else _positive_size(buffer, "buffer"),
+            buffer=None if buffer in (None, "unbounded") else _positive_size(buffer, "buffer"),
             reduction_rate=None if rate is None else parse_bandwidth(rate, "reduction rate"),
             faults=(),
             _options=given,

@@ -108,15 +108,15 @@ def analyse(schedule: Schedule, network: Network, circuits: Circuits | None = No
             wirings.setdefault(run.wiring, []).extend(span)
 
     terms = np.zeros((4, messages.steps))
-    link_times, busiest = [], None
+    link_time, busiest = np.zeros(0), None
     for wiring, steps in wirings.items():
         wired = network.wired(wiring)
         part = step_costs(messages, wired, steps)
         terms[:, steps] = part.delay, part.distance, part.transmission, part.arithmetic
-        link_times.append(part.link_time)
         # Circuits of different wirings are different links.
         busy = float(part.link_time.max(initial=0))
         if busy > (busiest.busy if busiest else 0):
+            link_time = part.link_time  # Only the busiest wiring's: there may be thousands.
             # The first of equals, whatever the rounding.
             link, links = np.argmax(part.link_time >= busy * (1 - 1e-9)), wired.links
             ends = int(links.source[link]), int(links.target[link])
@@ -125,7 +125,7 @@ def analyse(schedule: Schedule, network: Network, circuits: Circuits | None = No
     delay, distance, transmission, arithmetic = terms.sum(axis=1).tolist()
     rewiring = len(rewirings) * network.reconfig_delay
     return Analysis(
-        StepCosts(terms[0], terms[1], terms[2], terms[3], np.concatenate(link_times)),
+        StepCosts(terms[0], terms[1], terms[2], terms[3], link_time),
         rewirings,
         Timing(delay, distance, transmission, rewiring, arithmetic, busiest),
     )

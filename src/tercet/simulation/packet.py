@@ -14,6 +14,7 @@ from tercet.networks.routing import check_subrings
 from tercet.schedules.model import Schedule
 from tercet.schedules.symmetry import Ints
 from tercet.simulation.packet_engine import (
+    MAX_MEMORY,
     Estimate,
     PacketResult,
     Progress,
@@ -42,6 +43,7 @@ __all__ = [
 
 # What the engine holds, in bytes, and what a message costs it beside its packets, in events.
 _MESSAGE_MEMORY, _HOP_MEMORY, _PACKET_MEMORY, _PEER_MEMORY, _TABLE_MEMORY = 160, 8, 16, 32, 60
+_LINK_MEMORY = 150
 _MESSAGE_EVENTS = 8
 
 _STEP, _SOURCE, _TARGET = range(3)  # Columns of the engine's transfers.
@@ -136,8 +138,8 @@ def _messages(schedule: Schedule, network: Network, size: float) -> Traffic:
 
 
 def _whole(sizes: Floats) -> Floats:
-    """To the nearest byte, but a message with anything in it has at least one."""
-    return np.maximum(np.floor(sizes + 0.5), sizes > 0)
+    """Upward, so that no time can fall below a bound. The margin spares exact sizes."""
+    return np.ceil(sizes * (1 - 1e-13))
 
 
 def _wirings(network: Network, circuits: Circuits | None, steps: int) -> _Wirings:
@@ -157,6 +159,10 @@ def _wirings(network: Network, circuits: Circuits | None, steps: int) -> _Wiring
 def _estimate(messages: Traffic, network: Network, wirings: _Wirings) -> Estimate:
     n = network.ranks
     packets, events, tables = 0.0, float(n * messages.steps), 0.0
+    # Each wiring has links of its own. Alone they may pass the limit, and then nothing is routed.
+    tables += _LINK_MEMORY * len(wirings.networks) * len(network.links.source)
+    if tables > MAX_MEMORY:
+        return Estimate(packets, events, tables, messages.total_bytes)
     in_flight = np.zeros(messages.steps)
     for whole_lane in messages.lanes:
         copies = n if whole_lane.symmetry else 1

@@ -12,6 +12,8 @@ from tercet.schedules.model import Schedule
 
 ScheduleFile = tuple[str, Schedule]
 
+R_HD = "r-hd"  # Bridge's baseline, which is in no catalogue and not among "all".
+
 
 class Entrant(NamedTuple):
     """An algorithm of the catalogue, or the `schedule` from the file at `path`."""
@@ -44,6 +46,9 @@ def choose_entrants(
         if item.lower() == "all":
             for name in registry.names(collective):
                 chosen.setdefault(name, Entrant(name, optional=True))
+            continue
+        if item.lower() == R_HD:
+            chosen[R_HD] = Entrant(R_HD)
             continue
         try:
             chosen.update((name, Entrant(name)) for name in registry.variants(collective, item))

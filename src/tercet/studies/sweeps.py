@@ -9,8 +9,9 @@ from typing import Any
 from tercet._errors import ScheduleError
 from tercet.algorithms import registry
 from tercet.networks.network import Network
+from tercet.planning.bridge import halving_doubling
 from tercet.schedules.collectives import Collective
-from tercet.studies.entrants import Entrant
+from tercet.studies.entrants import R_HD, Entrant
 from tercet.studies.simulating import NS_PER_US, Simulation, Simulator, prove_if_foreign
 from tercet.studies.workers import Job, Tick, run_jobs
 
@@ -106,7 +107,9 @@ def _prepare(
     """The entrant's runs on this network, routed; or why it is left out, if it may be."""
     try:
         schedule = entrant.schedule
-        if schedule is None:
+        if schedule is None and entrant.name == R_HD:
+            schedule = halving_doubling(collective, network.ranks)
+        elif schedule is None:
             schedule = registry.build(collective, entrant.name, network.shape)
             if not registry.is_built_in(collective, entrant.name):
                 prove_if_foreign(schedule)
