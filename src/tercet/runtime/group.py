@@ -75,7 +75,17 @@ _UNSCALED = Scaling()
 
 
 class Group:
-    def __init__(self, engine: _core.Engine, context_id: int, members: Sequence[int]) -> None:
+    def __init__(
+        self,
+        engine: _core.Engine,
+        context_id: int,
+        members: Sequence[int],
+        name: str = "world",
+        shape: tuple[int, ...] | None = None,
+    ) -> None:
+        """`members` are ranks of the engine. Torus algorithms see them as a torus of `shape`."""
+        self.name = name
+        self.shape = shape or (len(members),)
         self.engine = engine
         self.context = _core.Context(engine, context_id, members, diagnosis.explain)
         self.rank = members.index(engine.rank)

@@ -1,0 +1,1 @@
+"""The methods of Communicator, one file for each kind. They check, document and delegate."""
