@@ -2,12 +2,16 @@
 
     python benchmarks/peers.py
     python benchmarks/peers.py --size 8B,1MiB --rounds 3 --contestants tercet,impi-rt
+    python benchmarks/peers.py --collective pingpong
 
 The first run installs each MPI under .peers/. A round starts every contestant once, in shuffled
 order, as a machine's speed drifts and only ratios from interleaved runs mean anything. A time is
 the median over the rounds of the slowest rank's time for one call. "tercet" uses ordinary arrays
 and "tercet-shared" arrays from comm.empty. Every contestant's ranks, Tercet's too, are bound to
 the same cores, one each. The exit status is 1 if a result is wrong or a target is missed.
+
+In ping-pong, rank 0 sends a buffer, rank 1 sends back the buffer that it received into, and rank 0
+receives into the one that it sent. The time is half of that round trip.
 """
 
 import argparse
@@ -25,7 +29,7 @@ from pathlib import Path
 
 import numpy as np
 from peers_libraries import LIBRARIES, TERCET, TERCET_SHARED
-from peers_worker import COLLECTIVES
+from peers_worker import COLLECTIVES, PINGPONG
 
 from tercet._units import format_size, parse_sizes
 from tercet.report.plots import Panel, check_plottable, write_plot
@@ -44,6 +48,10 @@ TARGETS = {
         ("at every size", TERCET, lambda size: True, min, 0.9),
         ("at every size from 64 KiB", TERCET_SHARED, lambda size: size >= 2**16, min, 1.8),
     ],
+    (PINGPONG, "float32", 2): [
+        ("at 8 B", TERCET, lambda size: size == 8, min, 1.5),
+        ("at every size", TERCET, lambda size: True, min, 0.9),
+    ],
 }
 
 
@@ -52,7 +60,7 @@ def parse_arguments():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--collective", choices=COLLECTIVES, default="allreduce")
+    add("--collective", choices=[*COLLECTIVES, PINGPONG], default="allreduce")
     add("--dtype", choices=["float32", "float64", "int32", "int64"], default="float32")
     add("-n", "--ranks", type=int, default=2)
     add("--size", default=SIZES, help="sizes and ranges (default: %(default)s)")
@@ -67,6 +75,8 @@ def parse_arguments():
     for name in ("ranks", "rounds", "seconds"):
         if not getattr(options, name) > 0:
             parser.error(f"--{name} must be above 0, not {getattr(options, name)}")
+    if options.collective == PINGPONG and options.ranks != 2:
+        parser.error(f"{PINGPONG} takes 2 ranks, not {options.ranks}")
     names = dict.fromkeys(name.strip() for name in options.contestants.split(","))
     if unknown := [name for name in names if name not in LIBRARIES]:
         parser.error(f"unknown contestant {unknown[0]!r}; choose from {', '.join(LIBRARIES)}")

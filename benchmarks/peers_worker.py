@@ -38,13 +38,27 @@ COLLECTIVES = {
     ),
 }
 
+# For each interface: how it sends `a` to a peer, and how it receives into `a`.
+PINGPONG = "pingpong"
+MESSAGES = {
+    "mpi": ("comm.Send(a, {peer}, 7)", "comm.Recv(a, {peer}, 7)"),
+    "tercet": ("comm.send(a, {peer}, 7)", "comm.recv({peer}, 7, out=a)"),
+}
+
+
+def statement(job, rank):
+    """What a rank repeats. In ping-pong the one buffer goes to rank 1, and from there back."""
+    if job["collective"] != PINGPONG:
+        return getattr(COLLECTIVES[job["collective"]], job["interface"])
+    send, receive = MESSAGES[job["interface"]]
+    return "; ".join([receive, send] if rank else [send, receive]).format(peer=1 - rank)
+
 
 class Mpi:
     def __init__(self, job):
         from mpi4py import MPI
 
         self.comm = MPI.COMM_WORLD
-        self.statement = COLLECTIVES[job["collective"]].mpi
         self.empty = np.empty
         self.barrier = self.comm.Barrier
         self.version = MPI.Get_library_version().strip("\0").splitlines()[0].split(",")[0]
@@ -55,7 +69,6 @@ class Tercet:
         import tercet
 
         self.comm = tercet.world()
-        self.statement = COLLECTIVES[job["collective"]].tercet
         self.empty = self.comm.empty if job["shared"] else np.empty
         self.barrier = self.comm.barrier
         self.version = "Tercet"
@@ -83,13 +96,22 @@ def count_wrong(array, period):
     return int(np.count_nonzero(rows != period) + np.count_nonzero(rest != period[: len(rest)]))
 
 
+def wrong_on_return(job, comm, a):
+    """Rank 0 gets back what it holds already, so the way back is checked with other data."""
+    fill(a, pattern(comm.rank, 2, a.dtype))
+    send, receive = MESSAGES[job["interface"]]
+    exec((send if comm.rank else receive).format(peer=1 - comm.rank), {"comm": comm, "a": a})
+    return count_wrong(a, pattern(1, 2, a.dtype))
+
+
 def measure(library, job, size):
     """The median time of one call on the slowest rank, and the wrong elements on all ranks."""
     comm, dtype = library.comm, np.dtype(job["dtype"])
     a = library.empty(size // dtype.itemsize, dtype)
     b = library.empty(size // dtype.itemsize, dtype)
     # timeit compiles the statement into the loop, so no wrapper's call is counted on either side.
-    timer = timeit.Timer(library.statement, "comm, a, b = names", globals={"names": (comm, a, b)})
+    names = {"names": (comm, a, b)}
+    timer = timeit.Timer(statement(job, comm.rank), "comm, a, b = names", globals=names)
 
     def batch(calls):
         library.barrier()
@@ -109,7 +131,11 @@ def measure(library, job, size):
     times = [batch(calls) for _ in range(BATCHES if seconds < target else FEWEST_BATCHES)]
 
     inputs = [pattern(rank, 1, dtype) for rank in range(comm.size)]
-    wrong = count_wrong(b, COLLECTIVES[job["collective"]].expected(inputs, comm.rank))
+    if job["collective"] == PINGPONG:
+        wrong = count_wrong(a, inputs[0]) + wrong_on_return(job, comm, a)
+        times = [seconds / 2 for seconds in times]
+    else:
+        wrong = count_wrong(b, COLLECTIVES[job["collective"]].expected(inputs, comm.rank))
     return {
         "size_bytes": size,
         "time_us": statistics.median(times) * 1e6,
