@@ -18,22 +18,31 @@ if TYPE_CHECKING:
     from tercet.algorithms.registry import schedule
     from tercet.networks.network import Network
     from tercet.proof.verifier import verify
+    from tercet.runtime.cartesian import Cartesian
     from tercet.runtime.communicator import Communicator
     from tercet.runtime.launch.joining import world
     from tercet.runtime.launch.spawning import spawn
+    from tercet.runtime.messages import ANY, Status
+    from tercet.runtime.ops import Op
+    from tercet.runtime.requests import Request, wait_all, wait_any
     from tercet.schedules.files import load_schedule
     from tercet.schedules.model import Schedule
     from tercet.studies.simulating import simulate
 
 __all__ = [
+    "ANY",
+    "Cartesian",
     "Communicator",
     "DeadlockError",
     "Error",
     "MismatchError",
     "Network",
+    "Op",
     "PeerLostError",
+    "Request",
     "Schedule",
     "ScheduleError",
+    "Status",
     "TimeoutError",
     "TruncationError",
     "load_schedule",
@@ -41,19 +50,28 @@ __all__ = [
     "simulate",
     "spawn",
     "verify",
+    "wait_all",
+    "wait_any",
     "world",
 ]
 
 # Loaded on first use, so that the launcher starts without NumPy.
 _HOMES = {
+    "ANY": "runtime.messages",
+    "Cartesian": "runtime.cartesian",
     "Communicator": "runtime.communicator",
     "Network": "networks.network",
+    "Op": "runtime.ops",
+    "Request": "runtime.requests",
     "Schedule": "schedules.model",
+    "Status": "runtime.messages",
     "load_schedule": "schedules.files",
     "schedule": "algorithms.registry",
     "simulate": "studies.simulating",
     "spawn": "runtime.launch.spawning",
     "verify": "proof.verifier",
+    "wait_all": "runtime.requests",
+    "wait_any": "runtime.requests",
     "world": "runtime.launch.joining",
 }
 

@@ -66,5 +66,5 @@ def test_identical_bits_is_what_real_runs_show(comm):
 def test_auto_gives_floats_identical_bits(ranks):
     for collective in Collective:
         sizes = [4**power for power in range(15)]
-        for schedule in {choose(collective, ranks, size, "auto", False).schedule for size in sizes}:
+        for schedule in {choose(collective, (ranks,), s, "auto", False).schedule for s in sizes}:
             assert tercet.verify(schedule).identical_bits

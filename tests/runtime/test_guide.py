@@ -1,4 +1,4 @@
-"""The examples in docs/collectives.md give what their comments say."""
+"""The examples in the guides give what their comments say."""
 
 import ast
 import re
@@ -9,8 +9,12 @@ import pytest
 
 import tercet
 
-GUIDE = Path(__file__).parents[2] / "docs" / "collectives.md"
-EXAMPLES = re.findall(r"```python\n(.*?)```", GUIDE.read_text(), re.DOTALL)
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def examples(page):
+    found = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+    return pytest.mark.parametrize("example", found, ids=range(len(found)))
 
 
 def plain(value):
@@ -22,8 +26,18 @@ def plain(value):
 
 
 @pytest.mark.ranks(3)
-@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
-def test_example(comm, example):
+@examples("collectives.md")
+def test_collectives(comm, example):
+    check(comm, example)
+
+
+@pytest.mark.ranks(6)
+@examples("communicators.md")
+def test_communicators(comm, example):
+    check(comm, example)
+
+
+def check(comm, example):
     """A comment `# -> a | b | c` gives each rank's value, and `# -> a` that of all."""
     scope = {"np": np, "tercet": tercet, "comm": comm, "r": comm.rank}
     lines = example.splitlines()

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tercet.runtime import collectives, headers, spreading
+from tercet.runtime import collectives, combining, headers, spreading
 from tercet.runtime.group import Group, Options
 from tercet.runtime.operands import NUMBER, Array, Form, Operand, brief, read
+from tercet.runtime.ops import Op
 from tercet.runtime.plans import Call
 from tercet.runtime.reductions import LOCATING, check_op
 from tercet.runtime.results import LateResult, Result, overlap, same_elements, writable
@@ -156,6 +157,11 @@ def _run(
     inputs = {key: operand.array for key, operand in operands.items()}
     in_place = _untangle(inputs, results)
     operations = calls(options, forms)
+    if isinstance(options.op, Op):
+        keys = sorted(forms, key=_key_text)
+        targets = [results[key].arrays[0] for key in keys] if results else []
+        combining.run(group, options, operations[0][0], [inputs[key] for key in keys], targets)
+        return
     scaling = group.scaling(options, operations[0][0].description)
     for call, keys in operations:
         outputs = [results[key].arrays for key in keys] if results else []

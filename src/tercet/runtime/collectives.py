@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from tercet import _core
+from tercet.runtime import combining
 from tercet.runtime.group import REDUCING, Group, Options
 from tercet.runtime.operands import Form, Operand, read
+from tercet.runtime.ops import Op
 from tercet.runtime.plans import Call
 from tercet.runtime.reductions import LOCATING, check_op
 from tercet.runtime.results import Result, separate
@@ -72,6 +74,9 @@ def deliver(
     if x is not None:
         source, in_place = separate(x.array, outputs, own_rows)
         inputs = [source]
+    if isinstance(options.op, Op):
+        combining.run(group, options, call, inputs, outputs)
+        return None if result is None else result.finish()
     scaling = group.scaling(options, call.description)
     group.run(
         call, options, inputs, outputs[:1], ranks=outputs[1:], in_place=in_place, scaling=scaling
@@ -89,6 +94,8 @@ def shortcut(
     header: tuple[Call, bytes] | None = None,
 ) -> _core.Shortcut | None:
     """How to repeat a call natively; None where the result is more than one array or number."""
+    if isinstance(options.op, Op):
+        return None
     call, form = outline(group, options, x)
     located = options.op in LOCATING
     if options.collective in _STACKED if x.is_number else located:

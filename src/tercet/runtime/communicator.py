@@ -11,6 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 from tercet import _core
 from tercet.runtime import diagnosis
 from tercet.runtime.api.collectives import Collectives
+from tercet.runtime.api.objects import Objects
+from tercet.runtime.api.splitting import Splitting
 from tercet.runtime.arguments import integer
 from tercet.runtime.group import Group
 from tercet.runtime.sharing import shared_array
@@ -24,7 +26,7 @@ def attach(fd: int, rank: int, *, crowded: bool, strict: bool = False) -> "Commu
     return Communicator._of(Group(engine, _WORLD, range(engine.size)))
 
 
-class Communicator(Collectives):
+class Communicator(Collectives, Objects, Splitting):
     """A group of ranks. Get one from `tercet.world()`, or as the argument of a spawned function.
 
     Every rank must make the same collective calls in the same order. Inputs are NumPy arrays in

@@ -4,6 +4,7 @@ A schedule overwrites its buffers. Here every write makes a new value instead, s
 costs nothing, all reductions into one target become one fold, and unused work drops out.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tercet.schedules.model import INPUT, OUTPUT
@@ -19,6 +20,7 @@ class Value:
     block: Block
     operands: list["Value"] = field(default_factory=list)
     peer: int | None = None
+    on_left: Sequence[int] = ()  # Which operands go before the running value, in rank order.
 
 
 @dataclass(slots=True)
@@ -64,6 +66,7 @@ class _Step:
     def __init__(self, number: int, rank: int, state: dict[tuple[int, Block], Value]) -> None:
         self.number, self.rank, self.state = number, rank, state
         self.sums: dict[tuple[Value, ...], Value] = {}
+        self.on_left: dict[tuple[int, Block], list[int]] = {}
 
     def run(self, step: RankStep) -> list[Send | Compute]:
         sends: dict[int, list[Value]] = {}
@@ -75,7 +78,7 @@ class _Step:
         folds = []
         for (buffer, block), chain in chains.items():
             if len(chain) > 1 or chain[0].peer is not None:
-                chain = [Value(block, chain)]
+                chain = [Value(block, chain, on_left=self.on_left.get((buffer, block), ()))]
                 folds += chain
             self.state[buffer, block] = chain[0]
         return [
@@ -98,6 +101,7 @@ class _Step:
         """The parts of each peer's message, and the operands of each target in order."""
         messages: dict[int, list[Value]] = {}
         chains: dict[tuple[int, Block], list[Value]] = {}
+        origins: dict[tuple[int, Block], int] = {}  # As in proof/order.py, which proves the rule.
         for part in parts:
             for block in _blocks(part):
                 if part.peer == self.rank:
@@ -107,10 +111,13 @@ class _Step:
                     messages.setdefault(part.peer, []).extend(values)
                 target = (part.target, block)
                 if not part.reduce:
-                    chains[target] = values
+                    chains[target], origins[target] = values, part.peer
+                    self.on_left.pop(target, None)
                     continue
                 if target not in chains:
                     chains[target] = [self.state[target]]
+                if part.peer < origins.get(target, self.rank):
+                    self.on_left.setdefault(target, []).append(len(chains[target]))
                 chains[target].append(self._sum(values))
         return messages, chains
 

@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from tercet.runtime import batches, collectives
 from tercet.runtime.group import REDUCING, Group
 from tercet.runtime.operands import read
+from tercet.runtime.ops import Op
+from tercet.runtime.ordering import choose_for
 from tercet.runtime.selection import Explanation
 from tercet.schedules.collectives import Collective, parse_collective
 
 _TAKES_DICTS = (Collective.ALLREDUCE, Collective.REDUCE, Collective.BROADCAST)
 
 
-def explain(group: Group, name: str, x: object, op: str, algorithm: object) -> Explanation:
+def explain(group: Group, name: str, x: object, op: str | Op, algorithm: object) -> Explanation:
     """For a dict, which runs one operation for each dtype, this explains the largest."""
     collective = parse_collective(name)
     reduces = collective in REDUCING
@@ -26,6 +28,11 @@ def explain(group: Group, name: str, x: object, op: str, algorithm: object) -> E
         call = max((call for call, _ in calls), key=lambda call: call.size_bytes(group.size))
     else:
         call, _ = collectives.outline(group, options, read(x))
-    schedule, reason = call.choose(group.size)
     size = call.size_bytes(group.size)
-    return Explanation(str(collective), schedule.name, group.size, size, schedule.steps, reason)
+    if isinstance(options.op, Op):
+        schedule, reason = choose_for(options.op, collective, group.shape, size, call.algorithm)
+    else:
+        schedule, reason = call.choose(group.shape)
+    return Explanation(
+        str(collective), schedule.name, group.size, size, schedule.steps, reason, schedule.shape
+    )

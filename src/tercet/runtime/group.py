@@ -10,6 +10,7 @@ from tercet import _core
 from tercet.runtime import diagnosis
 from tercet.runtime.arguments import check_root, check_weight, deadline_after
 from tercet.runtime.operands import Array
+from tercet.runtime.ops import Op
 from tercet.runtime.plans import Call, plan
 from tercet.runtime.selection import Algorithm, check_algorithm
 from tercet.schedules.collectives import Collective
@@ -30,7 +31,7 @@ class Options(NamedTuple):
 
     collective: Collective
     name: str  # Of the method.
-    op: str | None
+    op: str | Op | None
     root: int
     algorithm: Algorithm
     weight: float | None
@@ -57,7 +58,7 @@ class Options(NamedTuple):
             description,
             dtype,
             lengths,
-            self.op,
+            None if isinstance(self.op, Op) else self.op,  # A user's has no kernels.
             weighted,
             self.root,
             self.algorithm,
@@ -82,10 +83,12 @@ class Group:
         members: Sequence[int],
         name: str = "world",
         shape: tuple[int, ...] | None = None,
+        periodic: tuple[bool, ...] = (),
     ) -> None:
         """`members` are ranks of the engine. Torus algorithms see them as a torus of `shape`."""
         self.name = name
         self.shape = shape or (len(members),)
+        self.periodic = periodic  # For each axis, if the group is a grid.
         self.engine = engine
         self.context = _core.Context(engine, context_id, members, diagnosis.explain)
         self.rank = members.index(engine.rank)
@@ -97,7 +100,7 @@ class Group:
         collective: Collective,
         suffix: str = "",
         *,
-        op: str | None = None,
+        op: str | Op | None = None,
         root: object = 0,
         algorithm: object = "auto",
         weight: object = None,
@@ -108,13 +111,13 @@ class Group:
             collective.replace("-", "_") + suffix,
             op,
             check_root(root, self.size),
-            check_algorithm(collective, self.size, algorithm),
+            check_algorithm(collective, self.shape, algorithm),
             check_weight(weight, op),
             deadline_after(timeout),
         )
 
     def plan(self, call: Call, in_place: bool = False) -> _core.Plan:
-        return plan(call, self.rank, self.size, self._ring_bytes, in_place)
+        return plan(call, self.rank, self.shape, self._ring_bytes, in_place)
 
     def run(
         self,
@@ -137,11 +140,21 @@ class Group:
             native, inputs, outputs, ranks or [], *scaling, self.rank, options.deadline, is_last
         )
 
-    def exchange(self, own: Array, options: Options, description: str, signature: str) -> Array:
+    def agree(
+        self, options: Options, description: str, hidden: str = "", *, is_last: bool = True
+    ) -> None:
+        """Returns once every rank has come with the same `description` and `hidden` text."""
+        signature = f"agreement on {description} {hidden}"
+        call = Call(Collective.BARRIER, description, np.dtype(np.uint8), 0, signature=signature)
+        self.run(call, options, [], [], is_last=is_last)
+
+    def exchange(
+        self, own: Array, options: Options, description: str, signature: str, is_last: bool = False
+    ) -> Array:
         """A header that every rank adds to: row r of the result is what rank r passed."""
         call = Call(Collective.ALLGATHER, description, own.dtype, own.size, signature=signature)
         rows = np.empty((self.size, *own.shape), own.dtype)
-        self.run(call, options, [own], [rows], is_last=False)
+        self.run(call, options, [own], [rows], is_last=is_last)
         return rows
 
     def scaling(self, options: Options, description: str) -> Scaling:

@@ -45,6 +45,7 @@ class _Lowering:
         self.flow, self.real_rank = flow, real_rank
         self.rows: list[Row] = []
         self.operands: list[int] = []
+        self.on_left: set[int] = set()
         self.numbers: dict[Block, int] = {}
 
         self.place = {value: place for place, value in enumerate(flow.inputs.values())}
@@ -96,6 +97,7 @@ class _Lowering:
             blocks=list(self.numbers),
             scratch_places=self.scratch_places,
             places=first_part + self.most_parts,
+            on_left=frozenset(self.on_left),
         )
 
     def _send(self, send: Send) -> None:
@@ -139,6 +141,7 @@ class _Lowering:
             place, sources = self.place[fold], [self.place[each] for each in fold.operands]
             is_final = place < self.first_scratch and fold not in self.uses_left
             self._note_use([place, *sources], None)
+            self.on_left.update(len(self.operands) + index for index in fold.on_left)
             self._emit(Code.FOLD, place, self._number(fold.block), sources, is_final)
         self.rows += [row._replace(code=Code.RELEASE) for row in receives]
 

@@ -40,10 +40,12 @@ def pack(obj: object) -> list[Array]:
     lengths = [sum(map(len, chunks)), *map(len, buffers)]
     header = struct.pack(f"<{1 + len(lengths)}Q", len(lengths), *lengths)
     end = len(header) + lengths[0]
-    start = [header, *chunks] if lengths[0] > _OUT_OF_BAND_BYTES else [b"".join([header, *chunks])]
+    start: list[Any] = [header, *chunks]
+    if lengths[0] < _OUT_OF_BAND_BYTES:
+        start = [b"".join(start)]
     pieces: list[Array] = [np.frombuffer(each, np.uint8) for each in start]
     for buffer in buffers:
-        gap = padding(end)
+        gap = _PADDING[: -end % ALIGNMENT]
         pieces += [gap, np.frombuffer(buffer, np.uint8)]
         end += gap.size + len(buffer)
     return [piece for piece in pieces if piece.size]
@@ -60,11 +62,6 @@ def unpack(memory: Array) -> Any:
         end += -end % ALIGNMENT + length
         buffers.append(memory[end - length : end])
     return pickle.loads(data[start : start + first], buffers=buffers)
-
-
-def padding(length: int) -> Array:
-    """The bytes that round `length` up to a multiple of ALIGNMENT."""
-    return _PADDING[: -length % ALIGNMENT]
 
 
 def _dump(obj: object, kind: Any, reducers: Any) -> tuple[list[memoryview], list[memoryview]]:
@@ -100,4 +97,4 @@ def _reduce_array(array: Array) -> Any:
     interface = {"data": (memory.ctypes.data, False), "shape": (memory.nbytes,), "typestr": "|u1"}
     alias = np.asarray(SimpleNamespace(__array_interface__=interface, owner=memory))
     order = "F" if is_fortran else "C"
-    return np.ndarray, (array.shape, array.dtype, pickle.PickleBuffer(alias), 0, None, order)
+    return np.ndarray, (array.shape, array.dtype, pickle.PickleBuffer(alias.data), 0, None, order)

@@ -3,6 +3,7 @@
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import chain
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from tercet.runtime.reductions import is_exact, kernels
 from tercet.runtime.selection import Algorithm, Choice, choose
 from tercet.schedules.collectives import Collective
 from tercet.schedules.model import Schedule
+from tercet.schedules.shapes import Shape
 from tercet.schedules.view import footprint, widest_exchange
 
 # A slice of a block, with its copy in staging and its result, should fit a core's own cache.
@@ -42,19 +44,19 @@ class Call(NamedTuple):
     def size_bytes(self, ranks: int) -> int:
         return nominal_length(self.collective, ranks, self.lengths) * self.dtype.itemsize
 
-    def choose(self, ranks: int) -> Choice:
+    def choose(self, shape: Shape) -> Choice:
         exact = is_exact(self.op, self.dtype)
-        return choose(self.collective, ranks, self.size_bytes(ranks), self.algorithm, exact)
+        return choose(self.collective, shape, self.size_bytes(prod(shape)), self.algorithm, exact)
 
 
-def plan(call: Call, rank: int, ranks: int, ring_bytes: int, in_place: bool) -> _core.Plan:
+def plan(call: Call, rank: int, shape: Shape, ring_bytes: int, in_place: bool) -> _core.Plan:
     # The lengths of a v form can be many, and seldom come again.
     cached = _even_plan if isinstance(call.lengths, int) else _uneven_plan
-    return cached(call, rank, ranks, ring_bytes, in_place)
+    return cached(call, rank, shape, ring_bytes, in_place)
 
 
-def _new_plan(call: Call, rank: int, ranks: int, ring_bytes: int, in_place: bool) -> _core.Plan:
-    schedule = call.choose(ranks).schedule
+def _new_plan(call: Call, rank: int, shape: Shape, ring_bytes: int, in_place: bool) -> _core.Plan:
+    schedule, ranks = call.choose(shape).schedule, prod(shape)
     table, blocks = _table(schedule, rank, call.root, in_place, call.keeps)
     reduction = kernels(call.op, call.dtype, call.weighted, ranks)
     # A call that only moves data counts in bytes, so that a slice may cut even a huge record.

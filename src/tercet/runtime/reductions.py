@@ -7,6 +7,7 @@ import numpy as np
 
 from tercet import _core
 from tercet.runtime.operands import NUMBER, Operand, type_name
+from tercet.runtime.ops import Op
 from tercet.schedules.collectives import suggest
 
 # The kinds of dtype that each operation suits: bool, signed, unsigned, float, complex.
@@ -32,10 +33,13 @@ _REMEDIES = {
 LOCATING = ("minloc", "maxloc")
 
 
-def check_op(op: object, x: Operand) -> str:
-    """Returns `op`, if it names an operation that suits `x`."""
+def check_op(op: object, x: Operand) -> str | Op:
+    """Returns `op`, if it is or names an operation that suits `x`."""
+    if isinstance(op, Op):
+        return op
     if not isinstance(op, str):
-        raise TypeError(f"op must be the name of an operation, such as 'sum', not {op!r}")
+        hint = ". Wrap a function: tercet.Op(fn, commutative=...)" if callable(op) else ""
+        raise TypeError(f"op must be a name such as 'sum', or a tercet.Op, not {op!r}{hint}")
     if op not in _SUITS:
         raise ValueError(f"unknown op {op!r}. {suggest(op, _SUITS)}")
     dtype = np.result_type(x.source) if x.is_number else x.dtype

@@ -3,13 +3,18 @@
 import json
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from math import prod
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tercet.algorithms import registry
 from tercet.runtime.operands import brief
-from tercet.schedules.collectives import Collective
+from tercet.schedules.collectives import SYMMETRIC, Collective
 from tercet.schedules.model import Schedule
+from tercet.schedules.shapes import Shape, format_shape
+
+if TYPE_CHECKING:
+    from tercet.proof.verifier import Report
 
 Algorithm = str | Schedule
 
@@ -27,11 +32,13 @@ class Explanation:
     size_bytes: int
     steps: int
     reason: str
+    shape: Shape  # The torus that the algorithm was built for.
 
     def __str__(self) -> str:
+        torus = f" as {format_shape(self.shape)}" if len(self.shape) > 1 else ""
         steps = f"{self.steps} step{'' if self.steps == 1 else 's'}"
         return (
-            f"{self.collective} of {self.size_bytes} B on {self.ranks} ranks runs "
+            f"{self.collective} of {self.size_bytes} B on {self.ranks} ranks{torus} runs "
             f"{self.algorithm} ({steps}): {self.reason}"
         )
 
@@ -59,26 +66,37 @@ class _Rule(NamedTuple):
         return " and ".join(ranks + size) or "all that no earlier row covers"
 
 
-def check_algorithm(collective: Collective, ranks: int, algorithm: object) -> Algorithm:
-    """Returns `algorithm`, if it can run this collective on this many ranks."""
+def build(collective: Collective, name: str, shape: Shape) -> Schedule:
+    """The schedule of a full name, for a communicator of this shape.
+
+    Rotating the ranks to a root would tear a torus's neighbours apart, and a scan follows rank
+    order, so those collectives see a ring. Sides of 1 carry no traffic, and are left out.
+    """
+    sides = tuple(side for side in shape if side > 1) if collective in SYMMETRIC else ()
+    return registry.build(collective, name, sides or (prod(shape),))
+
+
+def check_algorithm(collective: Collective, shape: Shape, algorithm: object) -> Algorithm:
+    """Returns `algorithm`, if it can run this collective on a communicator of this shape."""
+    ranks = prod(shape)
     if isinstance(algorithm, Schedule):
         if (algorithm.collective, algorithm.ranks) != (collective, ranks):
             raise ValueError(
                 f"the schedule {algorithm.name!r} is for {algorithm.collective} on "
                 f"{algorithm.ranks} ranks, but this is {collective} on {ranks}"
             )
-        _has_identical_bits(algorithm)  # Proves it, or raises.
+        report(algorithm)  # Proves it, or raises.
     elif not isinstance(algorithm, str):
         raise TypeError(f"algorithm must be 'auto', a name or a Schedule, not {brief(algorithm)}")
     elif registry.is_built_in(collective, algorithm):
         for name in registry.variants(collective, algorithm):
-            registry.build(collective, name, (ranks,))
+            build(collective, name, shape)
     elif algorithm != "auto":
-        return _prove_registered(collective, ranks, algorithm)
+        return _prove_registered(collective, shape, algorithm)
     return algorithm
 
 
-def _prove_registered(collective: Collective, ranks: int, algorithm: str) -> Algorithm:
+def _prove_registered(collective: Collective, shape: Shape, algorithm: str) -> Algorithm:
     """A user's algorithm is proved before it runs, and from then on keeps its meaning."""
     from tercet.algorithms.registration import mark_in_use  # Kept off the start-up path.
 
@@ -87,9 +105,9 @@ def _prove_registered(collective: Collective, ranks: int, algorithm: str) -> Alg
     except ValueError as error:
         error.add_note("An algorithm of your own must be registered in each rank's process.")
         raise
-    schedules = [registry.build(collective, name, (ranks,)) for name in names]
+    schedules = [build(collective, name, shape) for name in names]
     for schedule in schedules:
-        _has_identical_bits(schedule)  # Proves it, or raises.
+        report(schedule)  # Proves it, or raises.
     for schedule in schedules:
         mark_in_use(schedule)
     # As a schedule, so that a mismatch shows digests: ranks may mean different things by a name.
@@ -97,35 +115,37 @@ def _prove_registered(collective: Collective, ranks: int, algorithm: str) -> Alg
 
 
 def choose(
-    collective: Collective, ranks: int, size_bytes: int, algorithm: Algorithm, exact: bool
+    collective: Collective, shape: Shape, size_bytes: int, algorithm: Algorithm, exact: bool
 ) -> Choice:
     """The schedule for a call. It is `exact` if the order of combining changes no bit."""
     if isinstance(algorithm, Schedule):
         return Choice(algorithm, "the call asks for this schedule")
     if algorithm == "auto":
+        ranks = prod(shape)
         rule = next(rule for rule in _auto_table()[collective] if rule.fits(ranks, size_bytes))
-        schedule = registry.build(collective, rule.algorithm, (ranks,))
+        schedule = build(collective, rule.algorithm, shape)
         return Choice(schedule, f"the built-in table picks it for {rule}")
     names = registry.variants(collective, algorithm)
-    first, last = (registry.build(collective, names[end], (ranks,)) for end in (0, -1))
+    first, last = (build(collective, names[end], shape) for end in (0, -1))
     if len(names) == 1:
         return Choice(first, "the call names it")
     if size_bytes > _LATENCY_BYTES:
         return Choice(last, f"it is the variant of {algorithm} for more than {_LATENCY_BYTES} B")
-    if exact or _has_identical_bits(first):
+    if exact or report(first).identical_bits:
         return Choice(first, f"it is the variant of {algorithm} for up to {_LATENCY_BYTES} B")
     return Choice(last, f"{first.name} would give the ranks different bits")
 
 
 @lru_cache(maxsize=64)
-def _has_identical_bits(schedule: Schedule) -> bool:
+def report(schedule: Schedule) -> "Report":
+    """What the verifier proves of a schedule. Raises ScheduleError if it is wrong."""
     from tercet.proof.verifier import verify  # Kept off the start-up path.
 
-    return verify(schedule).identical_bits
+    return verify(schedule)
 
 
 @cache
 def _auto_table() -> dict[Collective, list[_Rule]]:
-    """Every algorithm in it gives all ranks the same bits, at every rank count."""
+    """Every algorithm in it gives all ranks the same bits, at every rank count and shape."""
     rules = json.loads(Path(__file__).with_name("auto.json").read_text("utf-8"))["rules"]
     return {Collective(name): [_Rule(**row) for row in rows] for name, rows in rules.items()}

@@ -50,3 +50,6 @@ class Table(NamedTuple):
     outputs: list[int]  # The block in each result place.
     scratch_places: int
     places: int
+    # The positions in `operands` of those that a FOLD puts on the left of its running value, to
+    # keep rank order. An operation that commutes can ignore this.
+    on_left: frozenset[int] = frozenset()

@@ -7,6 +7,7 @@ from tercet.runtime import batches, collectives, spreading, uneven
 from tercet.runtime.api.base import Member
 from tercet.runtime.dispatch import collective
 from tercet.runtime.explaining import explain
+from tercet.runtime.ops import Op
 from tercet.runtime.selection import Algorithm, Explanation
 from tercet.schedules.collectives import Collective
 
@@ -43,7 +44,7 @@ class Collectives(Member):
     def reduce(
         self,
         x: Any,
-        op: str = "sum",
+        op: str | Op = "sum",
         root: int = 0,
         *,
         out: Any = None,
@@ -62,7 +63,7 @@ class Collectives(Member):
     def allreduce(
         self,
         x: Any,
-        op: str = "sum",
+        op: str | Op = "sum",
         *,
         out: Any = None,
         weight: float | None = None,
@@ -72,7 +73,7 @@ class Collectives(Member):
         """All ranks' x combined by `op`, on every rank. x may be a dict.
 
         `op` is "sum", "prod", "min", "max", "mean", "land", "lor", "lxor", "band", "bor", "bxor",
-        "minloc" or "maxloc". The last two give (values, ranks).
+        "minloc" or "maxloc". The last two give (values, ranks). Or it is a `tercet.Op`.
         """
         options = self._group.options(
             _C.ALLREDUCE, op=op, weight=weight, algorithm=algorithm, timeout=timeout
@@ -125,7 +126,7 @@ class Collectives(Member):
     def reduce_scatter(
         self,
         x: Any,
-        op: str = "sum",
+        op: str | Op = "sum",
         *,
         out: Any = None,
         weight: float | None = None,
@@ -155,7 +156,7 @@ class Collectives(Member):
     def scan(
         self,
         x: Any,
-        op: str = "sum",
+        op: str | Op = "sum",
         *,
         out: Any = None,
         weight: float | None = None,
@@ -172,7 +173,7 @@ class Collectives(Member):
     def exscan(
         self,
         x: Any,
-        op: str = "sum",
+        op: str | Op = "sum",
         *,
         out: Any = None,
         weight: float | None = None,
@@ -258,7 +259,7 @@ class Collectives(Member):
         self,
         x: Any,
         counts: Sequence[int],
-        op: str = "sum",
+        op: str | Op = "sum",
         *,
         out: Any = None,
         weight: float | None = None,
@@ -274,7 +275,7 @@ class Collectives(Member):
         return counted if return_counts else counted[0]
 
     def explain(
-        self, collective: str, x: Any = None, op: str = "sum", *, algorithm: Algorithm = "auto"
+        self, collective: str, x: Any = None, op: str | Op = "sum", *, algorithm: Algorithm = "auto"
     ) -> Explanation:
         """What `collective` would run on `x`, and why. A local call."""
         return explain(self._group, collective, x, op, algorithm)
