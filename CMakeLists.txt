@@ -55,3 +55,8 @@ nanobind_add_module(
 target_compile_options(_packets PRIVATE -Wall -Wextra -Wno-missing-field-initializers
                                         -ffp-contract=off)
 install(TARGETS _packets LIBRARY DESTINATION tercet)
+
+# The arithmetic of correctly rounded sums. It knows nothing of the engine.
+nanobind_add_module(_exact NOMINSIZE LTO NB_SUPPRESS_WARNINGS cpp/exact/module.cpp)
+target_compile_options(_exact PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+install(TARGETS _exact LIBRARY DESTINATION tercet)

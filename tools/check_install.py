@@ -15,7 +15,13 @@ from pathlib import Path
 
 from prepare_venv import ROOT, check_compiler
 
-SHIPPED = ["tercet/py.typed", "tercet/_core.pyi", "tercet/_packets.pyi", "licenses/LICENSE"]
+SHIPPED = [
+    "tercet/py.typed",
+    "tercet/_core.pyi",
+    "tercet/_exact.pyi",
+    "tercet/_packets.pyi",
+    "licenses/LICENSE",
+]
 EXPECTED = ["[12, 18, 9, 21]", "reduce: 60", *(f"rank {r}: allreduce: 60" for r in range(4))]
 
 

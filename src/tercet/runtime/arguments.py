@@ -53,6 +53,14 @@ def check_weight(weight: object, op: object) -> float | None:
     return number
 
 
+def check_reproducible(reproducible: object, op: object) -> bool:
+    if not isinstance(reproducible, bool | np.bool_):
+        raise TypeError(f"reproducible must be True or False, not {brief(reproducible)}")
+    if reproducible and op not in ("sum", "mean"):
+        raise ValueError(f"reproducible=True goes only with op='sum' or 'mean', not op={brief(op)}")
+    return bool(reproducible)
+
+
 def check_counts(counts: Any, size: int, rows: int | None) -> tuple[int, ...]:
     """How many rows go to each rank. They must add up to `rows`, where that is known."""
     try:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tercet.runtime import collectives, combining, headers, spreading
+from tercet.runtime import collectives, combining, exact, headers, spreading
 from tercet.runtime.group import Group, Options
 from tercet.runtime.operands import NUMBER, Array, Form, Operand, brief, read
 from tercet.runtime.ops import Op
@@ -161,6 +161,17 @@ def _run(
         keys = sorted(forms, key=_key_text)
         targets = [results[key].arrays[0] for key in keys] if results else []
         combining.run(group, options, operations[0][0], [inputs[key] for key in keys], targets)
+        return
+    if options.reproducible:
+        sums = [
+            exact.Operation(
+                call._replace(keeps=bool(results)),
+                [inputs[key] for key in keys],
+                [results[key].arrays[0] for key in keys] if results else [],
+            )
+            for call, keys in operations
+        ]
+        exact.run(group, options, sums, in_place)
         return
     scaling = group.scaling(options, operations[0][0].description)
     for call, keys in operations:

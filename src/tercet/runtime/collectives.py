@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tercet import _core
-from tercet.runtime import combining
+from tercet.runtime import combining, exact
 from tercet.runtime.group import REDUCING, Group, Options
 from tercet.runtime.operands import Form, Operand, read
 from tercet.runtime.ops import Op
@@ -76,6 +76,9 @@ def deliver(
         inputs = [source]
     if isinstance(options.op, Op):
         combining.run(group, options, call, inputs, outputs)
+        return None if result is None else result.finish()
+    if options.reproducible:
+        exact.run(group, options, [exact.Operation(call, inputs, outputs)], in_place)
         return None if result is None else result.finish()
     scaling = group.scaling(options, call.description)
     group.run(

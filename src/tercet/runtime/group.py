@@ -8,7 +8,7 @@ import numpy as np
 
 from tercet import _core
 from tercet.runtime import diagnosis
-from tercet.runtime.arguments import check_root, check_weight, deadline_after
+from tercet.runtime.arguments import check_reproducible, check_root, check_weight, deadline_after
 from tercet.runtime.operands import Array
 from tercet.runtime.ops import Op
 from tercet.runtime.plans import Call, plan
@@ -36,6 +36,7 @@ class Options(NamedTuple):
     algorithm: Algorithm
     weight: float | None
     deadline: float
+    reproducible: bool = False
 
     def describe(self, data: object = "") -> str:
         """The call as error messages show it, which is also what the ranks must agree on."""
@@ -47,6 +48,7 @@ class Options(NamedTuple):
             f"op={self.op}" if self.collective in REDUCING else "",
             f"root={self.root}" if self.collective in ROOTED else "",
             "" if self.weight is None else "weight=given",
+            "reproducible=True" if self.reproducible else "",
             "" if algorithm == "auto" else f"algorithm={algorithm}",
         ]
         return f"{self.name}({', '.join(filter(None, words))})"
@@ -104,6 +106,7 @@ class Group:
         root: object = 0,
         algorithm: object = "auto",
         weight: object = None,
+        reproducible: object = False,
         timeout: object = None,
     ) -> Options:
         return Options(
@@ -114,6 +117,7 @@ class Group:
             check_algorithm(collective, self.shape, algorithm),
             check_weight(weight, op),
             deadline_after(timeout),
+            check_reproducible(reproducible, op),
         )
 
     def plan(self, call: Call, in_place: bool = False) -> _core.Plan:
@@ -157,17 +161,27 @@ class Group:
         self.run(call, options, [own], [rows], is_last=is_last)
         return rows
 
-    def scaling(self, options: Options, description: str) -> Scaling:
-        """How a mean scales on this rank. With weights, finding that is a collective."""
+    def ranks_counted(self, options: Options) -> int:
+        """How many ranks, from rank 0 on, this rank's result combines."""
         counted = {Collective.SCAN: self.rank + 1, Collective.EXSCAN: self.rank}
-        ranks = counted.get(options.collective, self.size)
-        if options.weight is None:
-            return Scaling(1, ranks)
+        return counted.get(options.collective, self.size)
+
+    def weights(self, options: Options, description: str) -> list[float]:
+        """Every rank's weight. A collective."""
         own = np.array(options.weight)
-        weights = self.exchange(own, options, description, f"weights of {description}").tolist()
+        rows = self.exchange(own, options, description, f"weights of {description}")
+        weights: list[float] = rows.tolist()
         if not any(weights):
             self.context.unfinished = False  # Every rank ends the call here.
             raise ZeroDivisionError(f"{description}: the weight of every rank is zero")
+        return weights
+
+    def scaling(self, options: Options, description: str) -> Scaling:
+        """How a mean scales on this rank. With weights, finding that is a collective."""
+        ranks = self.ranks_counted(options)
+        if options.weight is None:
+            return Scaling(1, ranks)
+        weights = self.weights(options, description)
         # Only their ratios matter. A power of two brings them near 1, and rounds nothing.
         exponent = math.frexp(max(weights))[1]
         weights = [math.ldexp(weight, -exponent) for weight in weights]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tercet.runtime import batches, collectives, spreading, uneven
+from tercet.runtime import batches, collectives, exact, spreading, uneven
 from tercet.runtime.api.base import Member
 from tercet.runtime.dispatch import collective
 from tercet.runtime.explaining import explain
@@ -49,12 +49,19 @@ class Collectives(Member):
         *,
         out: Any = None,
         weight: float | None = None,
+        reproducible: bool = False,
         timeout: float | None = None,
         algorithm: Algorithm = "auto",
     ) -> Any:
         """All ranks' x combined by `op` on the root, and None elsewhere. x may be a dict."""
         options = self._group.options(
-            _C.REDUCE, op=op, weight=weight, root=root, algorithm=algorithm, timeout=timeout
+            _C.REDUCE,
+            op=op,
+            weight=weight,
+            reproducible=reproducible,
+            root=root,
+            algorithm=algorithm,
+            timeout=timeout,
         )
         run = batches.reduce if isinstance(x, Mapping) else collectives.run
         return run(self._group, options, x, out)
@@ -67,6 +74,7 @@ class Collectives(Member):
         *,
         out: Any = None,
         weight: float | None = None,
+        reproducible: bool = False,
         timeout: float | None = None,
         algorithm: Algorithm = "auto",
     ) -> Any:
@@ -74,9 +82,16 @@ class Collectives(Member):
 
         `op` is "sum", "prod", "min", "max", "mean", "land", "lor", "lxor", "band", "bor", "bxor",
         "minloc" or "maxloc". The last two give (values, ranks). Or it is a `tercet.Op`.
+
+        With `reproducible=True`, a sum or mean is the exact one, rounded once.
         """
         options = self._group.options(
-            _C.ALLREDUCE, op=op, weight=weight, algorithm=algorithm, timeout=timeout
+            _C.ALLREDUCE,
+            op=op,
+            weight=weight,
+            reproducible=reproducible,
+            algorithm=algorithm,
+            timeout=timeout,
         )
         run = batches.reduce if isinstance(x, Mapping) else collectives.run
         return run(self._group, options, x, out)
@@ -130,12 +145,18 @@ class Collectives(Member):
         *,
         out: Any = None,
         weight: float | None = None,
+        reproducible: bool = False,
         timeout: float | None = None,
         algorithm: Algorithm = "auto",
     ) -> Any:
         """Row r of all ranks' x, of (n, *S), combined by `op` on rank r."""
         options = self._group.options(
-            _C.REDUCE_SCATTER, op=op, weight=weight, algorithm=algorithm, timeout=timeout
+            _C.REDUCE_SCATTER,
+            op=op,
+            weight=weight,
+            reproducible=reproducible,
+            algorithm=algorithm,
+            timeout=timeout,
         )
         return collectives.run(self._group, options, x, out)
 
@@ -160,12 +181,18 @@ class Collectives(Member):
         *,
         out: Any = None,
         weight: float | None = None,
+        reproducible: bool = False,
         timeout: float | None = None,
         algorithm: Algorithm = "auto",
     ) -> Any:
         """The x of ranks 0 to r combined by `op`, on rank r."""
         options = self._group.options(
-            _C.SCAN, op=op, weight=weight, algorithm=algorithm, timeout=timeout
+            _C.SCAN,
+            op=op,
+            weight=weight,
+            reproducible=reproducible,
+            algorithm=algorithm,
+            timeout=timeout,
         )
         return collectives.run(self._group, options, x, out)
 
@@ -177,12 +204,18 @@ class Collectives(Member):
         *,
         out: Any = None,
         weight: float | None = None,
+        reproducible: bool = False,
         timeout: float | None = None,
         algorithm: Algorithm = "auto",
     ) -> Any:
         """The x of ranks 0 to r - 1 combined by `op` on rank r, and None on rank 0."""
         options = self._group.options(
-            _C.EXSCAN, op=op, weight=weight, algorithm=algorithm, timeout=timeout
+            _C.EXSCAN,
+            op=op,
+            weight=weight,
+            reproducible=reproducible,
+            algorithm=algorithm,
+            timeout=timeout,
         )
         return collectives.run(self._group, options, x, out)
 
@@ -263,16 +296,40 @@ class Collectives(Member):
         *,
         out: Any = None,
         weight: float | None = None,
+        reproducible: bool = False,
         return_counts: bool = False,
         timeout: float | None = None,
         algorithm: Algorithm = "auto",
     ) -> Any:
         """All ranks' x combined by `op`, of which rank r gets the next counts[r] rows."""
         options = self._group.options(
-            _C.REDUCE_SCATTER, "v", op=op, weight=weight, algorithm=algorithm, timeout=timeout
+            _C.REDUCE_SCATTER,
+            "v",
+            op=op,
+            weight=weight,
+            reproducible=reproducible,
+            algorithm=algorithm,
+            timeout=timeout,
         )
         counted = uneven.reduce_scatter(self._group, options, x, counts, out)
         return counted if return_counts else counted[0]
+
+    @collective()
+    def exact_sum(
+        self,
+        rows: Any,
+        *,
+        out: Any = None,
+        timeout: float | None = None,
+        algorithm: Algorithm = "auto",
+    ) -> Any:
+        """The correctly rounded sum over axis 0 and over all ranks, on every rank.
+
+        Each rank has any number of rows, of (k, *S). The result has shape S, and does not depend
+        on how the rows are dealt out. `algorithm` is one for allreduce.
+        """
+        options = self._group.options(_C.ALLREDUCE, op="sum", algorithm=algorithm, timeout=timeout)
+        return exact.sum_rows(self._group, options._replace(name="exact_sum"), rows, out)
 
     def explain(
         self, collective: str, x: Any = None, op: str | Op = "sum", *, algorithm: Algorithm = "auto"
