@@ -24,17 +24,24 @@ nanobind_add_module(
   cpp/bindings/caller.cpp
   cpp/bindings/engine.cpp
   cpp/bindings/kernels.cpp
+  cpp/bindings/measuring.cpp
   cpp/bindings/method.cpp
   cpp/bindings/module.cpp
   cpp/bindings/numbers.cpp
   cpp/bindings/plans.cpp
+  cpp/bindings/transfers.cpp
+  cpp/engine/awaiting.cpp
   cpp/engine/channel.cpp
   cpp/engine/diagnosis.cpp
   cpp/engine/engine.cpp
   cpp/engine/heap.cpp
+  cpp/engine/mailroom.cpp
   cpp/engine/operation.cpp
   cpp/engine/plan.cpp
+  cpp/engine/progress.cpp
+  cpp/engine/receiving.cpp
   cpp/engine/segment.cpp
+  cpp/engine/sending.cpp
   cpp/engine/system.cpp
   cpp/engine/waiting.cpp
   cpp/engine/workspace.cpp)

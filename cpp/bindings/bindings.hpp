@@ -10,6 +10,8 @@ void bind_engine(nanobind::module_& module);
 void bind_plans(nanobind::module_& module);
 void bind_numbers(nanobind::module_& module);
 void bind_caller(nanobind::module_& module);
+void bind_measuring(nanobind::module_& module);
+void bind_transfers(nanobind::module_& module);
 void bind_method(nanobind::module_& module);
 
 }  // namespace tercet

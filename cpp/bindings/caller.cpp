@@ -8,41 +8,12 @@
 
 #include "bindings/bindings.hpp"
 #include "bindings/interpreter.hpp"
+#include "engine/mailroom.hpp"
 
 using namespace nb::literals;
 
 namespace tercet {
 namespace {
-
-// From this size on, an operation lets other threads run even if it never has to wait.
-constexpr size_t kLetGoBytes = 64 << 10;
-
-// "file:line" of the Python code that is calling. Finding the line is slow, so it is remembered.
-const std::shared_ptr<const Label>& current_site() {
-  struct Site {
-    nb::object code;
-    int instruction;
-    std::shared_ptr<const Label> label;
-  };
-  constexpr size_t kSites = 509;
-  static auto* sites = new Site[kSites];
-  static const auto unknown = std::make_shared<const Label>("");
-
-  PyFrameObject* frame = PyEval_GetFrame();
-  if (!frame) return unknown;
-  nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-  int instruction = PyFrame_GetLasti(frame);
-  Site& site = sites[(reinterpret_cast<uintptr_t>(code.ptr()) / 8 + instruction) % kSites];
-  if (!site.code.is(code) || site.instruction != instruction) {
-    nb::object encoded = code.attr("co_filename").attr("encode")("utf-8", "replace");
-    std::string file = nb::borrow<nb::bytes>(encoded).c_str();
-    file.erase(0, file.rfind('/') + 1);
-    auto label =
-        std::make_shared<const Label>(file + ":" + std::to_string(PyFrame_GetLineNumber(frame)));
-    site = {code, instruction, label};
-  }
-  return site.label;
-}
 
 [[noreturn]] void raise(nb::handle exception) {
   PyErr_SetObject(exception.type().ptr(), exception.ptr());
@@ -58,6 +29,8 @@ std::unique_ptr<Operation> idle_operation() {
   idle_operations.pop_back();
   return operation;
 }
+
+}  // namespace
 
 FlatView view_of(const nb::list& arrays, size_t least_bytes, bool written) {
   FlatView view;
@@ -82,12 +55,13 @@ FlatView view_of(const nb::list& arrays, size_t least_bytes, bool written) {
   return view;
 }
 
-// Most buffers are one plain run, which spares the engine a look-up for each block.
-Buffer buffer_of(const FlatView& view, const Plan& plan) {
-  size_t alignment = std::min<size_t>(plan.reduction.item_size, 16);
+Buffer buffer_of(const FlatView& view, size_t item_size) {
+  size_t alignment = std::min<size_t>(item_size, 16);
   std::byte* plain = view.size() ? view.direct(0, view.size(), alignment) : nullptr;
   return plain ? Buffer{plain, nullptr} : Buffer{nullptr, &view};
 }
+
+namespace {
 
 void run_on_arrays(Caller& caller, const Plan& plan, const nb::list& inputs,
                    const nb::list& outputs, const nb::list& ranks, double weight, double divisor,
@@ -96,52 +70,73 @@ void run_on_arrays(Caller& caller, const Plan& plan, const nb::list& inputs,
   FlatView output = view_of(outputs, plan.output_bytes, true);
   size_t rank_bytes = plan.output_bytes / plan.reduction.item_size * sizeof(int64_t);
   FlatView winners = view_of(ranks, ranks.size() ? rank_bytes : 0, true);
-  caller.run(plan,
-             {buffer_of(input, plan), buffer_of(output, plan), ranks.size() ? &winners : nullptr,
-              Scaling{weight, divisor, rank}},
-             deadline);
+  caller.run(
+      plan,
+      {buffer_of(input, plan.reduction.item_size), buffer_of(output, plan.reduction.item_size),
+       ranks.size() ? &winners : nullptr, Scaling{weight, divisor, rank}},
+      deadline, Thread::current());
   caller.unfinished = !is_last;
 }
 
 }  // namespace
 
+Caller::~Caller() {
+  Engine& engine = *context.engine;
+  if (engine.is_inherited()) return;
+  std::lock_guard guard(engine.lock());
+  engine.mailroom().forget(context.id);
+}
+
+void Caller::check(nb::handle self) const {
+  const Engine& engine = *context.engine;
+  if (broken || engine.is_inherited() || engine.has_left()) raise(explain(self, nb::none(), -1));
+}
+
+void Caller::give_up(Fault::Kind cause) {
+  if (!std::exchange(broken, true)) context.engine->abandon(context.id, cause);
+}
+
 Caller::Scope::Scope(Caller& caller, nb::handle self) : caller_(caller) {
-  const Engine& engine = *caller.context.engine;
-  if (caller.busy || caller.broken || engine.is_inherited() || engine.has_left()) {
-    raise(caller.explain(self, nb::none(), -1));
-  }
+  if (caller.busy) raise(caller.explain(self, nb::none(), -1));
   caller.busy = true;
   caller.call_counted = false;
-  const auto& site = current_site();
-  if (site != caller.site) caller.site = site;
 }
 
 Caller::Scope::~Scope() {
   caller_.busy = false;
   // An exception came between two operations of the call, and the others are left in its middle.
-  if (std::exchange(caller_.unfinished, false) && !std::exchange(caller_.broken, true)) {
-    caller_.context.engine->abandon(caller_.context.id, Fault::kInterrupted);
-  }
+  if (std::exchange(caller_.unfinished, false)) caller_.give_up(Fault::kInterrupted);
 }
 
-void Caller::run(const Plan& plan, const Arguments& arguments, double deadline) {
-  if (!site) site = current_site();
+void Caller::run(const Plan& plan, const Arguments& arguments, double deadline, Thread& thread) {
+  if (!thread.site) throw nb::value_error("an operation can run only within a call");
   if (!std::exchange(call_counted, true)) ++context.call_number;
+  Engine& engine = *context.engine;
+  const Label& site = thread.site->label;
   std::unique_ptr<Operation> operation = idle_operation();
+  Interpreter interpreter(engine, watcher, deadline, [&] {
+    nb::list waits;
+    waits.append(nb::make_tuple(nb::find(this), "collective", plan.description.text, site.text,
+                                operation->obstacle().rank, 0));
+    return waits;
+  });
   std::optional<Fault> fault;
-  Interpreter interpreter;
   try {
     if (plan.input_bytes + plan.output_bytes >= kLetGoBytes) interpreter.let_go();
-    operation->start(context, plan, arguments, *site);
-    complete(*operation, interpreter, deadline);
+    operation->start(context, plan, arguments, site);
+    complete(engine, *operation, interpreter, deadline);
   } catch (const Fault& thrown) {
     fault = thrown;
   } catch (const std::exception&) {  // The engine asks the system for nothing but memory.
-    fault = Fault{Fault::kNoMemory, context.engine->rank()};
+    fault = Fault{Fault::kNoMemory, engine.rank()};
   }
-  if (fault) context.engine->abandon(context.id, fault->kind);
-  interpreter.take_back();
+  if (fault && !engine.abandonment(engine.rank(), context.id)) {
+    engine.abandon(context.id, fault->kind);
+  }
+  interpreter.resume();
   idle_operations.push_back(std::move(operation));
+  thread.bytes += std::max(plan.input_bytes, plan.output_bytes);
+  thread.waited_ticks += interpreter.waited_ticks;
   if (!fault) return;
 
   broken = true;
@@ -174,20 +169,28 @@ void bind_caller(nb::module_& module) {
       .def(
           "__init__",
           [](Caller* self, std::shared_ptr<Engine> engine, uint64_t id, std::vector<int> members,
-             nb::object explain) {
+             nb::object explain, nb::object watcher, nb::str name, bool strict) {
             if (!PyArray_API && _import_array() < 0) throw nb::python_error();
             for (int rank : members) {
               if (rank < 0 || rank >= engine->segment().ranks())
                 throw nb::index_error("bad member");
             }
             new (self) Caller{.context = {std::move(engine), id, std::move(members)},
-                              .explain = std::move(explain)};
+                              .explain = std::move(explain),
+                              .watcher = std::move(watcher),
+                              .name = std::move(name),
+                              .strict = strict};
           },
-          "engine"_a, "id"_a, "members"_a, "explain"_a)
+          "engine"_a, "id"_a, "members"_a, "explain"_a, "watcher"_a, "name"_a, "strict"_a)
       .def_prop_ro("engine", [](const Caller& self) { return self.context.engine; })
       .def_prop_ro("id", [](const Caller& self) { return self.context.id; })
       .def_prop_ro("members", [](const Caller& self) { return self.context.members; })
       .def_prop_ro("sequence", [](const Caller& self) { return self.context.sequence; })
+      .def_ro("watcher", &Caller::watcher)
+      .def_ro("name", &Caller::name)
+      .def_ro("strict", &Caller::strict)
+      .def_rw("queued", &Caller::queued)
+      .def("give_up", &Caller::give_up, "cause"_a)
       .def_ro("broken", &Caller::broken)
       .def_rw("unfinished", &Caller::unfinished)
       .def_rw("failure", &Caller::failure, "failure"_a.none())

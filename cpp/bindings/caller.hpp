@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "bindings/measuring.hpp"
 #include "bindings/numpy_api.hpp"
 #include "engine/operation.hpp"
 
@@ -51,7 +52,7 @@ struct Caller {
     nb::object op, algorithm;  // Held, so that their addresses in the key stay theirs.
   };
 
-  // Brackets one call of the user's. Raises if the communicator cannot be used.
+  // Brackets one collective call of the user's. Raises if another is in progress.
   class Scope {
    public:
     Scope(Caller& caller, nb::handle self);
@@ -61,18 +62,36 @@ struct Caller {
     Caller& caller_;
   };
 
+  ~Caller();
+  // Raises if the communicator cannot be used.
+  void check(nb::handle self) const;
+  // Breaks the communicator, and tells the other ranks.
+  void give_up(Fault::Kind cause);
   // Runs one operation to its end, or breaks the communicator and raises.
-  void run(const Plan& plan, const Arguments& arguments, double deadline);
+  void run(const Plan& plan, const Arguments& arguments, double deadline, Thread& thread);
 
   Context context;
-  nb::object explain;               // (caller, fault or None, rank) -> the exception to raise.
+  nb::object explain;  // (caller, fault or None, rank) -> the exception to raise.
+  nb::object watcher;  // Looks for deadlocks during long waits.
+  nb::object name;
+  bool strict;
+  size_t queued = 0;                // Nonblocking collectives that have not ended.
   nb::object failure = nb::none();  // What broke the communicator, as `explain` recorded it.
   bool broken = false;
   bool busy = false;
   bool call_counted = false;
   bool unfinished = false;  // The current call has made some of its operations, but not all.
-  std::shared_ptr<const Label> site;
   std::unordered_map<ShortcutKey, Memo, ShortcutKey::Hash> memos;
 };
+
+FlatView view_of(const nb::list& arrays, size_t least_bytes, bool written);
+// Most buffers are one plain run, which spares the engine a look-up for each block.
+Buffer buffer_of(const FlatView& view, size_t item_size);
+
+inline size_t bytes_of(PyArrayObject* array) {
+  size_t bytes = PyArray_ITEMSIZE(array);
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) bytes *= PyArray_DIM(array, axis);
+  return bytes;
+}
 
 }  // namespace tercet

@@ -20,18 +20,20 @@ nb::object lenient_text(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
 }
 
-const RankBlock& block_of(const Engine& engine, int rank) {
-  if (rank < 0 || rank >= engine.segment().ranks()) throw nb::index_error("no such rank");
-  return engine.segment().block(rank);
+const RankBlock& block_of(const Segment& segment, int rank) {
+  if (segment.fd() < 0) throw nb::value_error("the segment is closed");
+  if (rank < 0 || rank >= segment.ranks()) throw nb::index_error("no such rank");
+  return segment.block(rank);
 }
 
-nb::list journal_of(const Engine& engine, int rank, uint64_t context) {
-  const Journal& journal = block_of(engine, rank).journal;
+// Of one context, or with 0 of all.
+nb::list journal_of(const Segment& segment, int rank, uint64_t context) {
+  const Journal& journal = block_of(segment, rank).journal;
   nb::list calls;
   uint64_t end = journal.count();
   for (uint64_t index = end - std::min(end, Journal::kLength); index < end; ++index) {
     auto call = journal.at(index);
-    if (!call || call->context != context) continue;
+    if (!call || (context && call->context != context)) continue;
     calls.append(nb::make_tuple(call->sequence, call->number, call->chain,
                                 lenient_text(journal.descriptions.find(call->description)),
                                 lenient_text(journal.sites.find(call->site)), call->state));
@@ -39,15 +41,38 @@ nb::list journal_of(const Engine& engine, int rank, uint64_t context) {
   return calls;
 }
 
-nb::tuple vitals_of(const Engine& engine, int rank, uint64_t context) {
-  const Vitals& vitals = block_of(engine, rank).vitals;
-  bool gone = engine.is_gone(rank), reaped = vitals.reaped.load();
+nb::tuple vitals_of(const Segment& segment, int rank, uint64_t context) {
+  const Vitals& vitals = block_of(segment, rank).vitals;
+  bool gone = segment.is_gone(rank), reaped = vitals.reaped.load();
   Vitals::Phase phase = vitals.phase.load();
-  auto cause = engine.abandonment(rank, context);
+  uint32_t cause = segment.abandonment(rank, context);
   return nb::make_tuple(gone, phase == Vitals::kFinished,
                         phase == Vitals::kFailed ? lenient_text(vitals.failure) : nb::none(),
                         reaped ? nb::cast(vitals.return_code) : nb::none(),
-                        cause ? nb::cast(*cause) : nb::none());
+                        cause ? nb::cast(Fault::Kind{cause}) : nb::none());
+}
+
+nb::list ledger_of(const Segment& segment, int rank) {
+  const Ledger& ledger = block_of(segment, rank).ledger;
+  double tick = segment.seconds_per_tick();
+  nb::list rows;
+  for (const Ledger::Row& row : ledger) {
+    rows.append(nb::make_tuple(lenient_text(row.site), lenient_text(row.method), row.calls,
+                               row.bytes, row.computing * tick, row.waiting * tick,
+                               row.moving * tick));
+  }
+  return rows;
+}
+
+template <Board RankBlock::* board>
+nb::bytes read_board(const Segment& segment, int rank) {
+  std::string text = (block_of(segment, rank).*board).read();
+  return nb::bytes(text.data(), text.size());
+}
+
+template <Board RankBlock::* board>
+void post_board(Engine& engine, const nb::bytes& text) {
+  (engine.own_block().*board).post({text.c_str(), text.size()});
 }
 
 struct Allocation {
@@ -57,10 +82,10 @@ struct Allocation {
 };
 
 auto allocate(std::shared_ptr<Engine> engine, size_t bytes) {
-  Interpreter interpreter;
-  interpreter.let_go();
+  InterpreterLock lock;
+  lock.release();
   std::byte* address = engine->heap().allocate(bytes);
-  interpreter.take_back();
+  lock.take_back();
   nb::capsule owner(new Allocation{std::move(engine), address, bytes}, [](void* pointer) noexcept {
     std::unique_ptr<Allocation> allocation(static_cast<Allocation*>(pointer));
     // A forked child sees its parent's arrays, and must not free them.
@@ -78,11 +103,23 @@ void bind_engine(nb::module_& module) {
       .value("PEER_LOST", Fault::kPeerLost)
       .value("TIMEOUT", Fault::kTimeout)
       .value("INTERRUPTED", Fault::kInterrupted)
-      .value("NO_MEMORY", Fault::kNoMemory);
+      .value("NO_MEMORY", Fault::kNoMemory)
+      .value("DEADLOCK", Fault::kDeadlock);
 
   nb::class_<Segment>(module, "Segment")
       .def_static("create", &Segment::create, "ranks"_a)
+      .def(nb::init<int>(), "fd"_a)
       .def_prop_ro("fd", &Segment::fd)
+      .def_prop_ro("ranks", &Segment::ranks)
+      .def(
+          "process_id",
+          [](const Segment& self, int rank) { return block_of(self, rank).vitals.process_id; },
+          "rank"_a)
+      .def("journal", &journal_of, "rank"_a, "context"_a)
+      .def("vitals", &vitals_of, "rank"_a, "context"_a)
+      .def("ledger", &ledger_of, "rank"_a)
+      .def("board", &read_board<&RankBlock::waits>, "rank"_a)
+      .def("verdict", &read_board<&RankBlock::verdict>, "rank"_a)
       .def("report_exit", &Segment::report_exit, "rank"_a, "return_code"_a)
       .def("close", &Segment::close);
 
@@ -95,8 +132,9 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("has_left", &Engine::has_left)
       .def("allocate", &allocate, "bytes"_a)
       .def("leave", &Engine::leave, "failure"_a.none())
-      .def("journal", &journal_of, "rank"_a, "context"_a)
-      .def("vitals", &vitals_of, "rank"_a, "context"_a);
+      .def_prop_ro("segment", &Engine::segment)
+      .def("post_board", &post_board<&RankBlock::waits>, "text"_a)
+      .def("post_verdict", &post_board<&RankBlock::verdict>, "text"_a);
 }
 
 }  // namespace tercet

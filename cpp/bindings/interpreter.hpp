@@ -1,8 +1,10 @@
-// The interpreter lock, let go of only when something takes long.
+// The interpreter lock, let go of only when something takes long; and Python's part in a long wait.
 #pragma once
 
-#include <Python.h>
+#include <nanobind/nanobind.h>
 
+#include <cmath>
+#include <mutex>
 #include <thread>
 #include <utility>
 
@@ -10,9 +12,12 @@
 
 namespace tercet {
 
-class Interpreter final : public Host {
+// From this size on, a call lets other threads run even if it never has to wait.
+inline constexpr size_t kLetGoBytes = 64 << 10;
+
+class InterpreterLock {
  public:
-  void let_go() override {
+  void release() {
     if (!thread_) thread_ = PyEval_SaveThread();
   }
   void take_back() {
@@ -28,16 +33,70 @@ class Interpreter final : public Host {
     PyEval_RestoreThread(std::exchange(thread_, nullptr));
     trap.armed = false;
   }
-  ~Interpreter() { take_back(); }
+  ~InterpreterLock() { take_back(); }
+
+ private:
+  PyThreadState* thread_ = nullptr;
+};
+
+// `describe` gives a list of what the task waits for, as tercet/runtime/deadlocks.py reads it.
+template <class Describe>
+class Interpreter final : public Host {
+ public:
+  Interpreter(Engine& engine, nanobind::handle watcher, double deadline, Describe describe)
+      : engine_(engine), watcher_(watcher), timed_(!std::isinf(deadline)), describe_(describe) {}
+
+  void let_go() override { lock_.release(); }
+
   bool interrupted() override {
-    take_back();
-    if (PyErr_CheckSignals() != 0) return true;
+    lock_.take_back();
+    if (PyErr_CheckSignals() != 0 || !watch()) return true;
     let_go();
     return false;
   }
 
+  // Ends the wait. An exception that interrupted it stays set.
+  void resume() {
+    lock_.take_back();
+    if (!std::exchange(watched_, false)) return;
+    nanobind::error_scope pending;
+    try {
+      watcher_.attr("end")();
+    } catch (nanobind::python_error& error) {
+      if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();  // Raise it a little later.
+    }
+  }
+
  private:
-  PyThreadState* thread_ = nullptr;
+  static constexpr double kWatchSeconds = 0.04;
+
+  bool watch() {
+    double now = os::now();
+    if (last_watch_ == 0) last_watch_ = now;
+    if (now < last_watch_ + kWatchSeconds) return true;
+    last_watch_ = now;
+    watched_ = true;
+    uint64_t activity;
+    {
+      std::lock_guard guard(engine_.lock());
+      activity = engine_.activity();
+    }
+    try {
+      watcher_.attr("tick")(describe_(), timed_, activity);
+      return true;
+    } catch (nanobind::python_error& error) {
+      error.restore();
+      return false;
+    }
+  }
+
+  Engine& engine_;
+  nanobind::handle watcher_;
+  const bool timed_;
+  Describe describe_;
+  InterpreterLock lock_;
+  double last_watch_ = 0;
+  bool watched_ = false;
 };
 
 }  // namespace tercet

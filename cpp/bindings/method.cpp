@@ -10,26 +10,33 @@
 #include "bindings/bindings.hpp"
 #include "bindings/caller.hpp"
 #include "bindings/numbers.hpp"
+#include "bindings/transfers.hpp"
 
 using namespace nb::literals;
 
 namespace tercet {
 namespace {
 
-enum Parameter { kX, kOut, kOp, kRoot, kTimeout, kAlgorithm, kParameters };
-constexpr const char* kSpellings[] = {"x", "out", "op", "root", "timeout", "algorithm"};
+enum Parameter { kX, kOut, kOp, kRoot, kTimeout, kAlgorithm, kDest, kSource, kTag, kParameters };
+constexpr const char* kSpellings[] = {"x",         "out",  "op",     "root", "timeout",
+                                      "algorithm", "dest", "source", "tag"};
+// Collectives on a communicator go one at a time. Any number of threads may make the other calls.
+enum class Sort { kCollective, kSend, kReceive, kOther };
 constexpr int16_t kNoData = -1, kFirstNumber = -2;
 constexpr size_t kMostMemos = 1024;
 constexpr size_t kMostHeaderBytes = 64;
 
 PyObject* names[kParameters];
 PyObject* context_name;
+PyObject* wildcard;
 
 struct Method {
   PyObject base;
   vectorcallfunc call;
   PyObject* dict;
   PyObject* function;
+  PyObject* name;
+  Sort sort;
   PyObject* prepare;  // (self, in_place, **arguments) -> Shortcut | None; or null.
   Parameter positional[kParameters];
   int positional_count;
@@ -63,12 +70,6 @@ PyArrayObject* plain_array(PyObject* object) {
 
 std::byte* data_of(PyArrayObject* array) { return static_cast<std::byte*>(PyArray_DATA(array)); }
 
-size_t bytes_of(PyArrayObject* array) {
-  size_t bytes = PyArray_ITEMSIZE(array);
-  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) bytes *= PyArray_DIM(array, axis);
-  return bytes;
-}
-
 bool has_shape(PyArrayObject* array, const std::vector<npy_intp>& shape) {
   npy_intp* own = PyArray_SHAPE(array);
   return std::equal(shape.begin(), shape.end(), own, own + PyArray_NDIM(array));
@@ -77,8 +78,8 @@ bool has_shape(PyArrayObject* array, const std::vector<npy_intp>& shape) {
 // One call on its way through the fast path. Each step says whether it can go on.
 class Attempt {
  public:
-  Attempt(const Method& method, PyObject* self, Caller& caller, Given& given)
-      : method_(method), self_(self), caller_(caller), given_(given) {}
+  Attempt(const Method& method, PyObject* self, Caller& caller, Thread& thread, Given& given)
+      : method_(method), self_(self), caller_(caller), thread_(thread), given_(given) {}
 
   // Null if the Python method must take the call; nothing has been sent then.
   nb::object run() {
@@ -178,20 +179,55 @@ class Attempt {
       // the signature of the data will say so.
       std::byte header[kMostHeaderBytes];
       shortcut.header.copy(reinterpret_cast<char*>(header), sizeof header);
-      caller_.run(*shortcut.header_plan, {.input = {header}, .output = {header}}, deadline_);
+      caller_.run(*shortcut.header_plan, {.input = {header}, .output = {header}}, deadline_,
+                  thread_);
     }
-    caller_.run(*shortcut.plan, {{input}, {output}, nullptr, shortcut.scaling}, deadline_);
+    caller_.run(*shortcut.plan, {{input}, {output}, nullptr, shortcut.scaling}, deadline_, thread_);
   }
 
   const Method& method_;
   PyObject* self_;
   Caller& caller_;
+  Thread& thread_;
   Given& given_;
   ShortcutKey key_{};
   double deadline_ = INFINITY;
   PyArrayObject *x_ = nullptr, *out_ = nullptr;
   Number number_;
 };
+
+// Reads a rank or a tag below `limit`. For a receive, none or the wildcard gives -1.
+bool read_index(PyObject* object, bool sends, int64_t limit, int64_t& index) {
+  index = -1;
+  if (!object || object == wildcard) return !sends;
+  if (!PyLong_CheckExact(object)) return false;
+  int overflow;
+  index = PyLong_AsLongLongAndOverflow(object, &overflow);
+  return index >= 0 && index < limit;
+}
+
+// A send of a plain array, or a receive into one. Null if the Python method must take the call.
+nb::object attempt_transfer(bool sends, Caller& caller, Thread& thread, Given& given) {
+  PyObject* data = given[sends ? kX : kOut];
+  PyArrayObject* array = data ? plain_array(data) : nullptr;
+  if (!array || caller.strict || (given[kTimeout] && given[kTimeout] != Py_None)) return {};
+  // Other packages' types have no fixed number, and long long goes by the number of long.
+  int type = PyArray_TYPE(array);
+  if (PyTypeNum_ISUSERDEF(type) || type == NPY_LONGLONG || type == NPY_ULONGLONG) return {};
+  int64_t peer, tag = 0, size = caller.context.members.size();
+  if (!read_index(given[sends ? kDest : kSource], sends, size, peer)) return {};
+  if ((given[kTag] || !sends) && !read_index(given[kTag], sends, INT64_MAX, tag)) return {};
+  if (!sends && !PyArray_ISWRITEABLE(array)) return {};
+  if (!transfer_plain(caller, thread, sends, array, peer, tag)) return {};
+  return sends ? nb::none() : nb::borrow(data);
+}
+
+nb::handle keyword(PyObject* const* values, PyObject* keywords, PyObject* name) {
+  for (Py_ssize_t index = 0; keywords && index < PyTuple_GET_SIZE(keywords); ++index) {
+    if (PyUnicode_Compare(PyTuple_GET_ITEM(keywords, index), name) == 0) return values[index];
+  }
+  return Py_None;
+}
 
 PyObject* call(PyObject* callable, PyObject* const* args, size_t flags, PyObject* keywords) {
   static const nb::handle caller_type = nb::type<Caller>();
@@ -203,13 +239,25 @@ PyObject* call(PyObject* callable, PyObject* const* args, size_t flags, PyObject
   if (!context.type().is(caller_type)) return PyErr_Format(PyExc_TypeError, "not a communicator");
   try {
     Caller& caller = *nb::inst_ptr<Caller>(context);
-    Caller::Scope scope(caller, context);
+    Measured measured(*caller.context.engine, method.name);
+    Thread& thread = measured.thread;
+    caller.check(context);
     Given given = {};
-    if (method.prepare && parse(method, args + 1, count - 1, keywords, given)) {
-      if (nb::object result = Attempt(method, args[0], caller, given).run()) {
-        return result.release().ptr();
+    nb::object result;
+    std::optional<Caller::Scope> scope;
+    if (method.sort == Sort::kCollective) {
+      if (caller.queued && !thread.background) {
+        nb::handle(args[0]).attr("_catch_up")(keyword(args + count, keywords, names[kTimeout]));
+        caller.check(context);
       }
+      scope.emplace(caller, context);
+      if (method.prepare && parse(method, args + 1, count - 1, keywords, given)) {
+        result = Attempt(method, args[0], caller, thread, given).run();
+      }
+    } else if (method.sort != Sort::kOther && parse(method, args + 1, count - 1, keywords, given)) {
+      result = attempt_transfer(method.sort == Sort::kSend, caller, thread, given);
     }
+    if (result) return result.release().ptr();
     return PyObject_Vectorcall(method.function, args, flags, keywords);
   } catch (nb::python_error& error) {
     error.restore();
@@ -253,13 +301,22 @@ void bind_method(nb::module_& module) {
   context_name = PyUnicode_InternFromString("_context");
   PyTypeObject* type = make_method_type();
 
+  nb::enum_<Sort>(module, "Sort")
+      .value("COLLECTIVE", Sort::kCollective)
+      .value("SEND", Sort::kSend)
+      .value("RECEIVE", Sort::kReceive)
+      .value("OTHER", Sort::kOther);
+  module.def("set_wildcard", [](nb::object any) { wildcard = any.release().ptr(); }, "any"_a);
   module.def(
       "method",
-      [type](nb::object function, nb::object prepare, nb::tuple positional, nb::tuple keywords) {
+      [type](nb::object function, Sort sort, nb::object prepare, nb::tuple positional,
+             nb::tuple keywords) {
         nb::object result = nb::steal(PyType_GenericAlloc(type, 0));
         if (!result) throw nb::python_error();
         Method& method = *reinterpret_cast<Method*>(result.ptr());
         method.call = call;
+        method.sort = sort;
+        method.name = nb::object(function.attr("__name__")).release().ptr();
         method.function = function.release().ptr();
         method.prepare = prepare.is_none() ? nullptr : prepare.release().ptr();
         for (int parameter = 0; parameter < kParameters; ++parameter) {
@@ -272,7 +329,7 @@ void bind_method(nb::module_& module) {
         }
         return result;
       },
-      "function"_a, "prepare"_a.none(), "positional"_a, "keywords"_a);
+      "function"_a, "sort"_a, "prepare"_a.none(), "positional"_a, "keywords"_a);
 }
 
 }  // namespace tercet

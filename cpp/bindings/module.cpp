@@ -18,5 +18,7 @@ NB_MODULE(_core, module) {
   tercet::bind_plans(module);
   tercet::bind_numbers(module);
   tercet::bind_caller(module);
+  tercet::bind_measuring(module);
+  tercet::bind_transfers(module);
   tercet::bind_method(module);
 }

@@ -37,22 +37,40 @@ void Inbox::park(Record record) {
   }
   record.payload = storage.data();
   record.bytes = storage.size();
-  parked_[record.envelope.context].push_back({record, std::move(storage)});
-  release_slot();
+  Backlog& backlog = parked_[record.envelope.context];
+  backlog.records.push_back({record, std::move(storage)});
+  backlog.bytes += record.bytes + sizeof(Parked);
+  // A hold is to its sender like a full ring, but for one context. It lasts until we catch up.
+  if (backlog.bytes >= capacity_ && backlog.hold < 0) {
+    auto* hold = std::ranges::find_if(channel_->holds, [](auto& each) { return each == 0; });
+    if (hold != std::end(channel_->holds)) {
+      backlog.hold = hold - channel_->holds;
+      hold->store(record.envelope.context);
+      channel_->hold_count.fetch_add(1);
+    }
+  }
+  pop();
 }
 
 bool Inbox::peek_parked(uint64_t context, Record& record) {
   auto found = parked_.find(context);
   if (found == parked_.end()) return false;
-  record = found->second.front().record;
+  record = found->second.records.front().record;
   return true;
 }
 
 bool Inbox::release_parked(uint64_t context) {
   auto found = parked_.find(context);
   if (found == parked_.end()) return false;
-  found->second.pop_front();
-  if (found->second.empty()) parked_.erase(found);
+  Backlog& backlog = found->second;
+  backlog.bytes -= backlog.records.front().record.bytes + sizeof(Parked);
+  backlog.records.pop_front();
+  if (!backlog.records.empty()) return true;
+  if (backlog.hold >= 0) {
+    channel_->holds[backlog.hold].store(0);
+    channel_->hold_count.fetch_sub(1);
+  }
+  parked_.erase(found);
   return true;
 }
 

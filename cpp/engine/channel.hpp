@@ -3,6 +3,7 @@
 // Each end belongs to one process, and is used under that process's engine lock.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <list>
 #include <unordered_map>
@@ -63,6 +64,19 @@ class Outbox {
     return sent_;
   }
 
+  // Whether the receiver wants no more of a context's collectives for now.
+  bool is_held(uint64_t context) const {
+    if (!channel_->hold_count.load(std::memory_order_acquire)) return false;
+    return std::ranges::any_of(channel_->holds, [&](auto& hold) { return hold == context; });
+  }
+
+  // Calls visit(slot) for each record that the receiver has not taken.
+  template <class Visit>
+  void each_unread(Visit visit) {
+    refresh();
+    for (uint64_t at = released_; at < sent_; ++at) visit(channel_->slots[at % Channel::kSlots]);
+  }
+
   bool is_released(uint64_t record) {
     if (released_ < record) refresh();
     return released_ >= record;
@@ -101,32 +115,35 @@ class Inbox {
   Inbox(const Segment& segment, Heap& heap, int sender, int receiver)
       : channel_(&segment.channel(sender, receiver)),
         ring_(segment.ring(sender, receiver)),
+        capacity_(segment.ring_bytes()),
         heap_(&heap),
         sender_(sender) {}
 
-  // Finds the oldest record of a context, without taking it. Records of other contexts that stand
-  // before it move to private memory, so that they hold up nothing.
+  // The record at the head of the channel, if there is one.
+  bool front(Record& record) const {
+    const Slot& slot = channel_->slots[taken_ % Channel::kSlots];
+    if (slot.stamp.load(std::memory_order_acquire) != static_cast<uint32_t>(taken_ + 1)) {
+      return false;
+    }
+    const std::byte* payload =
+        slot.bytes <= Slot::kInlineBytes ? slot.payload : ring_ + slot.ring_offset;
+    record = {slot.kind, {slot.context, slot.sequence, slot.chain}, payload, slot.bytes};
+    return true;
+  }
+  void pop() { channel_->released.store(++taken_, std::memory_order_release); }
+  // Moves the head, a collective's record, to private memory, so that it holds up nothing.
+  void park(Record record);
+
+  // The oldest record of a context's collectives, if it is parked or at the head.
   bool peek(uint64_t context, Record& record) {
     if (!parked_.empty() && peek_parked(context, record)) return true;
-    for (;;) {
-      const Slot& slot = channel_->slots[taken_ % Channel::kSlots];
-      if (slot.stamp.load(std::memory_order_acquire) != static_cast<uint32_t>(taken_ + 1)) {
-        return false;
-      }
-      const std::byte* payload =
-          slot.bytes <= Slot::kInlineBytes ? slot.payload : ring_ + slot.ring_offset;
-      record = {slot.kind, {slot.context, slot.sequence, slot.chain}, payload, slot.bytes};
-      if (slot.context == context) return true;
-      park(record);
-    }
+    return front(record) && !is_mail(record.kind) && record.envelope.context == context;
   }
 
   // Takes the record that `peek` found.
   void release(uint64_t context) {
-    if (parked_.empty() || !release_parked(context)) release_slot();
+    if (parked_.empty() || !release_parked(context)) pop();
   }
-
-  uint64_t taken() const { return taken_; }
 
   // Maps what a kLoan record points to, and returns the base of its extents.
   const std::byte* borrow(const Record& record);
@@ -136,17 +153,21 @@ class Inbox {
     Record record;
     std::vector<std::byte> storage;
   };
-  void release_slot() { channel_->released.store(++taken_, std::memory_order_release); }
-  void park(Record record);
+  struct Backlog {
+    std::list<Parked> records;
+    size_t bytes = 0;
+    int hold = -1;
+  };
   bool peek_parked(uint64_t context, Record& record);
   bool release_parked(uint64_t context);
 
   Channel* channel_;
   const std::byte* ring_;
+  size_t capacity_;
   Heap* heap_;
   int sender_;
   uint64_t taken_ = 0;
-  std::unordered_map<uint64_t, std::list<Parked>> parked_;  // By context; no list is empty.
+  std::unordered_map<uint64_t, Backlog> parked_;  // By context; none is empty.
 };
 
 inline const Slot::Extent* extents_of(const Record& record) {

@@ -3,6 +3,8 @@
 #include <mutex>
 #include <stdexcept>
 
+#include "engine/mailroom.hpp"
+
 namespace tercet {
 namespace {
 
@@ -21,7 +23,9 @@ Engine::Engine(int fd, int rank, bool crowded)
       rank_(checked_rank(rank, segment_)),
       crowded_(crowded),
       own_block_(&segment_.block(rank)),
-      heap_(segment_, rank) {
+      heap_(segment_, rank),
+      mailroom_(std::make_unique<Mailroom>(*this)) {
+  segment_.own_rank_ = rank;
   Vitals& vitals = own_block_->vitals;
   if (!os::claim_sign_of_life(fd, rank) || vitals.phase.load() != Vitals::kStarting) {
     throw std::invalid_argument("another process has already joined as rank " +
@@ -35,6 +39,8 @@ Engine::Engine(int fd, int rank, bool crowded)
   vitals.process_id = os::process_id();
   vitals.phase.store(Vitals::kRunning);
 }
+
+Engine::~Engine() = default;
 
 // A sleeper announces itself and then polls once more; we publish and then look for sleepers.
 // With a full fence on both sides, at least one sees the other.
@@ -52,6 +58,8 @@ void Engine::leave(std::optional<std::string_view> failure) {
   if (failure) failure->copy(vitals.failure, sizeof vitals.failure - 1);
   vitals.phase.store(failure ? Vitals::kFailed : Vitals::kFinished);
   segment_.wake_everyone();
+  progress_asleep_ = 0;
+  os::wake_all(progress_asleep_);
 }
 
 void Engine::abandon(uint64_t context, Fault::Kind cause) {
@@ -78,22 +86,12 @@ bool Engine::begin_delivery(int peer, uint64_t context) {
   return false;
 }
 
-bool Engine::is_gone(int rank) const {
-  const Vitals& vitals = segment_.block(rank).vitals;
-  if (vitals.reaped.load()) return true;
-  Vitals::Phase phase = vitals.phase.load();
-  if (phase != Vitals::kRunning) return phase != Vitals::kStarting;
-  return rank != rank_ && !os::shows_sign_of_life(segment_.fd(), rank);
-}
-
-std::optional<Fault::Kind> Engine::abandonment(int rank, uint64_t context) const {
-  const Vitals& vitals = segment_.block(rank).vitals;
-  uint32_t count = std::min(vitals.abandonment_count.load(), Vitals::kAbandonments);
-  for (uint32_t index = 0; index < count; ++index) {
-    const auto& entry = vitals.abandonments[index];
-    if (entry.context.load() == context) return Fault::Kind{entry.cause.load()};
-  }
-  return std::nullopt;
+bool Engine::advance_mail(bool insistent) {
+  std::lock_guard guard(lock_);
+  uint64_t before = activity_;
+  mailroom_->advance_all(insistent);
+  pay_wakes();
+  return activity_ != before;
 }
 
 }  // namespace tercet

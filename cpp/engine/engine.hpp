@@ -15,7 +15,7 @@ namespace tercet {
 
 // Why an operation cannot complete. Thrown as an exception; Python puts it into words.
 struct Fault {
-  enum Kind : uint32_t { kMismatch = 1, kPeerLost, kTimeout, kInterrupted, kNoMemory };
+  enum Kind : uint32_t { kMismatch = 1, kPeerLost, kTimeout, kInterrupted, kNoMemory, kDeadlock };
   Kind kind;
   int rank;  // In the segment: the rank that disagrees, is lost, or was waited for.
 };
@@ -32,10 +32,13 @@ class BriefLock {
   std::atomic<bool> held_ = false;
 };
 
-class Engine {
+class Mailroom;
+
+class Engine : public std::enable_shared_from_this<Engine> {
  public:
   // `crowded` says that the ranks outnumber the cores, so that spinning would only delay a peer.
   Engine(int fd, int rank, bool crowded);
+  ~Engine();
 
   const Segment& segment() const { return segment_; }
   int rank() const { return rank_; }
@@ -48,11 +51,24 @@ class Engine {
   // Under the lock.
   Outbox& outbox(int peer) { return outboxes_[peer]; }
   Inbox& inbox(int peer) { return inboxes_[peer]; }
+  Mailroom& mailroom() { return *mailroom_; }
+  // Grows with every record that is sent or taken, and every transfer that ends.
+  uint64_t activity() const { return activity_; }
   // Notes that a peer may be asleep for something that has just happened.
-  void owe_wake(int peer, Doorbell::Reason reason) { owed_.push_back({peer, reason}); }
+  void owe_wake(int peer, Doorbell::Reason reason) {
+    owed_.push_back({peer, reason});
+    ++activity_;
+  }
   void pay_wakes() {
     if (!owed_.empty()) ring_owed();
   }
+
+  // Takes the lock, moves what mail can be moved, and returns whether there was any.
+  bool advance_mail(bool insistent);
+  // Has the progress thread look after the pending transfers.
+  void tend();
+  // Threads in a long wait. They move the mail themselves, so the progress thread stands back.
+  std::atomic<int> waiters = 0;
 
   // Brackets a write to a peer's heap. Returns false if the peer has withdrawn its invitation.
   bool begin_delivery(int peer, uint64_t context);
@@ -65,12 +81,12 @@ class Engine {
   // this rank lent there, and none writes where it was invited to.
   void abandon(uint64_t context, Fault::Kind cause);
 
-  // Whether a rank has left or died.
-  bool is_gone(int rank) const;
-  std::optional<Fault::Kind> abandonment(int rank, uint64_t context) const;
+  bool is_gone(int rank) const { return segment_.is_gone(rank); }
+  bool abandonment(int rank, uint64_t context) const { return segment_.abandonment(rank, context); }
 
  private:
   void ring_owed();
+  void make_progress();
 
   Segment segment_;
   const int rank_;
@@ -82,6 +98,10 @@ class Engine {
   std::vector<Outbox> outboxes_;
   std::vector<Inbox> inboxes_;
   std::vector<std::pair<int, Doorbell::Reason>> owed_;
+  uint64_t activity_ = 0;
+  std::unique_ptr<Mailroom> mailroom_;
+  std::atomic<bool> progress_started_ = false;
+  std::atomic<uint32_t> progress_asleep_ = 0;
 };
 
 // A communicator: an ordered set of ranks and a stream of operations. It owns no shared memory.

@@ -4,6 +4,9 @@
 #include <mutex>
 #include <utility>
 
+#include "engine/diagnosis.hpp"
+#include "engine/mailroom.hpp"
+
 namespace tercet {
 namespace {
 
@@ -49,7 +52,7 @@ void Operation::start(Context& context, const Plan& plan, const Arguments& argum
                                    plan.description.key, site.key, Call::kRunning});
 }
 
-Operation::Status Operation::advance() {
+Operation::Status Operation::advance(bool) {
   std::lock_guard guard(engine_->lock());
   moved_ = false;
   bool complete = run_stages();
@@ -58,9 +61,17 @@ Operation::Status Operation::advance() {
   return complete ? Status::kComplete : moved_ ? Status::kMoved : Status::kBlocked;
 }
 
-void Operation::publish_obstacle() {
-  std::lock_guard guard(engine_->lock());
-  engine_->own_block().journal.set_state(journal_index_, obstacle_.rank);
+Operation::Status Operation::examine() {
+  Obstacle before = obstacle_;
+  {
+    std::lock_guard guard(engine_->lock());
+    engine_->own_block().journal.set_state(journal_index_, obstacle_.rank);
+  }
+  std::optional<Fault> fault = diagnose(*this);
+  Status status = advance(true);
+  // It may now wait for another of the several messages that it needs at once.
+  if (fault && status == Status::kBlocked && obstacle_ == before) throw *fault;
+  return status;
 }
 
 bool Operation::run_stages() {
@@ -139,7 +150,8 @@ size_t Operation::message_bytes(const Instruction& row) const {
 
 std::byte* Operation::reserve(int rank, size_t bytes) {
   obstacle_ = {rank, Doorbell::kRoom};
-  return engine_->outbox(rank).reserve(bytes);
+  Outbox& outbox = engine_->outbox(rank);
+  return outbox.is_held(envelope_.context) ? nullptr : outbox.reserve(bytes);
 }
 
 uint64_t Operation::publish(int rank, Slot::Kind kind, size_t bytes) {
@@ -292,14 +304,19 @@ bool Operation::await_return(size_t row) {
 bool Operation::peek(int rank, Record& record) {
   obstacle_ = {rank, Doorbell::kData};
   Inbox& inbox = engine_->inbox(rank);
-  uint64_t taken = inbox.taken();
-  bool found = inbox.peek(envelope_.context, record);
-  if (inbox.taken() != taken) engine_->owe_wake(rank, Doorbell::kRoom);
-  if (found && (record.envelope.chain != envelope_.chain ||
-                record.envelope.sequence != envelope_.sequence)) {
+  while (!inbox.peek(envelope_.context, record)) {
+    if (!inbox.front(record)) return false;
+    if (is_mail(record.kind)) {
+      engine_->mailroom().take(rank, record);
+    } else if (record.envelope.context != envelope_.context) {
+      inbox.park(record);
+      engine_->owe_wake(rank, Doorbell::kRoom);
+    }
+  }
+  if (record.envelope.chain != envelope_.chain || record.envelope.sequence != envelope_.sequence) {
     throw Fault{Fault::kMismatch, rank};
   }
-  return found;
+  return true;
 }
 
 bool Operation::receive(const Instruction& row) {

@@ -8,29 +8,24 @@
 
 #include "engine/engine.hpp"
 #include "engine/plan.hpp"
+#include "engine/task.hpp"
 #include "engine/workspace.hpp"
 
 namespace tercet {
 
-class Operation {
+class Operation final : public Task {
  public:
-  enum class Status { kBlocked, kMoved, kComplete };
-  struct Obstacle {
-    int rank = -1;  // In the segment.
-    Doorbell::Reason reason = Doorbell::kData;
-    bool operator==(const Obstacle&) const = default;
-  };
-
   // Begins the context's next operation. The object can be used again once that has ended.
   void start(Context& context, const Plan& plan, const Arguments& arguments, const Label& site);
   // Goes on for at most one slice. Throws Fault if a record bears another signature.
-  Status advance();
+  Status advance(bool insistent) override;
+  // Also throws Fault if a rank that it needs has gone, or has made another call.
+  Status examine() override;
 
   const Context& context() const { return *context_; }
   const Envelope& envelope() const { return envelope_; }
-  // What the last `advance` stopped for.
-  Obstacle obstacle() const { return obstacle_; }
-  void publish_obstacle();
+  Obstacle obstacle() const override { return obstacle_; }
+  bool is_under_way() const override { return slice_ > 0; }
 
  private:
   enum class Stage { kAnnounce, kAwaitReady, kOpen, kRows, kSettle };

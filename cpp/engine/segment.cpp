@@ -16,9 +16,11 @@ constexpr size_t kSmallestRing = 16 << 10;
 
 struct alignas(kApart) Header {
   // "tercet", then the layout's version: change that with any change to a shared structure.
-  static constexpr uint64_t kMagic = 0x746572636574'0001;
+  static constexpr uint64_t kMagic = 0x746572636574'0002;
   uint64_t magic;
   int32_t ranks;
+  uint64_t ticks;  // Both clocks, when the segment was made.
+  double time;
 };
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
@@ -40,7 +42,7 @@ Segment Segment::create(int ranks) {
   segment.fd_ = os::create_memory_file(segment.bytes_);
   segment.map();
   segment.commit(segment.base_, segment.channels_at_);
-  *reinterpret_cast<Header*>(segment.base_) = {Header::kMagic, ranks};
+  *reinterpret_cast<Header*>(segment.base_) = {Header::kMagic, ranks, os::ticks(), os::now()};
   return segment;
 }
 
@@ -95,6 +97,34 @@ std::byte* Segment::ring(int sender, int receiver) const {
 
 void Segment::commit(const void* address, size_t bytes) const {
   os::commit(fd_, static_cast<const std::byte*>(address) - base_, bytes);
+}
+
+bool Segment::is_gone(int rank) const {
+  const Vitals& vitals = block(rank).vitals;
+  if (vitals.reaped.load()) return true;
+  Vitals::Phase phase = vitals.phase.load();
+  if (phase != Vitals::kRunning) return phase != Vitals::kStarting;
+  return rank != own_rank_ && !os::shows_sign_of_life(fd_, rank);
+}
+
+uint32_t Segment::abandonment(int rank, uint64_t context) const {
+  const Vitals& vitals = block(rank).vitals;
+  uint32_t count = std::min(vitals.abandonment_count.load(), Vitals::kAbandonments);
+  for (uint32_t index = 0; index < count; ++index) {
+    const auto& entry = vitals.abandonments[index];
+    if (entry.context.load() == context) return entry.cause.load();
+  }
+  return 0;
+}
+
+double Segment::seconds_per_tick() const {
+  const auto& header = *reinterpret_cast<const Header*>(base_);
+  return (os::now() - header.time) / static_cast<double>(os::ticks() - header.ticks);
+}
+
+double Segment::time_of(uint64_t ticks, double seconds_per_tick) const {
+  const auto& header = *reinterpret_cast<const Header*>(base_);
+  return header.time + static_cast<double>(ticks - header.ticks) * seconds_per_tick;
 }
 
 void Segment::report_exit(int rank, int return_code) const {

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "engine/board.hpp"
 #include "engine/journal.hpp"
 
 namespace tercet {
@@ -22,6 +23,25 @@ struct alignas(kApart) Doorbell {
   std::atomic<uint32_t> rings;
   std::atomic<uint32_t> sleepers[2];  // By Reason.
   void ring();
+};
+
+// Announces a thread that is about to sleep for data, and perhaps for room. It must then poll
+// again.
+class Sleeper {
+ public:
+  Sleeper(Doorbell& doorbell, bool for_room) : doorbell_(doorbell), for_room_(for_room) {
+    count(1);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+  }
+  ~Sleeper() { count(-1); }
+
+ private:
+  void count(int change) {
+    doorbell_.sleepers[Doorbell::kData].fetch_add(change);
+    if (for_room_) doorbell_.sleepers[Doorbell::kRoom].fetch_add(change);
+  }
+  Doorbell& doorbell_;
+  const bool for_room_;
 };
 
 // Whether a rank lives, and which contexts it has given up.
@@ -46,7 +66,11 @@ struct RankBlock {
   Doorbell doorbell;
   Vitals vitals;
   alignas(kApart) std::atomic<int32_t> writing_to;  // 1 + the rank whose heap it writes, or 0.
+  static constexpr int kClaims = 64;
+  alignas(kApart) std::atomic<uint64_t> claims[kClaims];  // Offers that may yet be withdrawn.
   alignas(kApart) Journal journal;
+  Ledger ledger;
+  Board waits, verdict;  // tercet/runtime/deadlocks.py writes and reads these.
 };
 
 // A record's header: the one cache line that its receiver polls. The signature travels here.
@@ -60,6 +84,13 @@ struct alignas(64) Slot {
     kReady,
     kDelivered,   // The data is already where it was invited.
     kCopiedLoan,  // Never sent: a loan whose data the receiver has moved to private memory.
+    // Mail. In the first two, `sequence` is the tag and `chain` holds the form.
+    kMessage,
+    kOffer,
+    // In these, `sequence` is the offer's id.
+    kAccept,  // Stream the data.
+    kChunk,
+    kTaken,  // The offer is matched, and needs no stream.
   };
   static constexpr uint64_t kUninvited = UINT64_MAX;
   struct Extent {
@@ -79,9 +110,16 @@ struct alignas(64) Slot {
 };
 static_assert(sizeof(Slot) == 64);
 
+inline bool is_mail(Slot::Kind kind) { return kind >= Slot::kMessage; }
+
 struct Channel {
   static constexpr uint64_t kSlots = 64;
   alignas(kApart) std::atomic<uint64_t> released;  // Records that the receiver is done with.
+  std::atomic<uint64_t> repaid;  // Credit for the whole messages that receives have taken.
+  // Contexts of which the receiver has parked so much that their collectives must send no more.
+  static constexpr int kHolds = 15;
+  alignas(kApart) std::atomic<uint64_t> hold_count;
+  std::atomic<uint64_t> holds[kHolds];
   alignas(kApart) Slot slots[kSlots];
 };
 
@@ -108,6 +146,14 @@ class Segment {
   // Backs a part of the mapping with memory.
   void commit(const void* address, size_t bytes) const;
 
+  // Whether a rank has left or died.
+  bool is_gone(int rank) const;
+  // Why a rank has given up a context, as a Fault::Kind; or 0 if it has not.
+  uint32_t abandonment(int rank, uint64_t context) const;
+  // Turns os::ticks() into seconds, and a reading of them into one of os::now().
+  double seconds_per_tick() const;
+  double time_of(uint64_t ticks, double seconds_per_tick) const;
+
   // For the launcher: tells the other ranks how one has ended.
   void report_exit(int rank, int return_code) const;
   void wake_everyone() const;
@@ -117,6 +163,8 @@ class Segment {
   void lay_out(int ranks);
   void map();
 
+  friend class Engine;
+  int own_rank_ = -1;  // Whose lock this process holds, and so cannot see.
   int fd_ = -1;
   int ranks_ = 0;
   size_t ring_bytes_ = 0;

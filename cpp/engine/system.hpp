@@ -46,6 +46,20 @@ int process_id();
 // How many forks lie between the process that loaded this library and the current one.
 int fork_depth();
 
+// Keeps signals from the calling thread, so that they reach one that can handle them.
+void block_signals();
+// Private memory for a message, aligned for any element and to be freed with free(); or null.
+std::byte* allocate(size_t bytes);
+
+// A steady clock of unknown rate that is cheap enough to read in every call.
+inline uint64_t ticks() {
+#if defined(__x86_64__)
+  return __builtin_ia32_rdtsc();
+#else
+  return static_cast<uint64_t>(now() * 1e9);
+#endif
+}
+
 inline void spin_pause() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

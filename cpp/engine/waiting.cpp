@@ -1,11 +1,13 @@
 #include "engine/waiting.hpp"
 
-#include "engine/diagnosis.hpp"
+#include <utility>
+
+#include "engine/mailroom.hpp"
 
 namespace tercet {
 namespace {
 
-using Status = Operation::Status;
+using Status = Task::Status;
 
 // A peer that is running answers within these polls; letting go of the interpreter costs more.
 constexpr int kPollsHoldingOn = 64;
@@ -15,73 +17,108 @@ constexpr double kSpinSeconds = 30e-6;
 constexpr double kYieldSeconds = 1e-3;
 // How long a death or a disagreement that rings no doorbell can go unnoticed.
 constexpr double kTickSeconds = 0.05;
+// Other traffic may keep a wait from ever sleeping. It still looks up after this many advances.
+constexpr int kAdvancesBetweenChecks = 1024;
 
-Status poll(Operation& operation, int times) {
-  for (int count = 0; count < times; ++count) {
-    os::spin_pause();
-    if (Status status = operation.advance(); status != Status::kBlocked) return status;
-  }
-  return Status::kBlocked;
-}
-
-class Sleeper {
+class Wait {
  public:
-  Sleeper(Doorbell& doorbell, Doorbell::Reason reason) : count_(doorbell.sleepers[reason]) {
-    count_.fetch_add(1);
-    std::atomic_thread_fence(std::memory_order_seq_cst);
+  Wait(Engine& engine, Task& task, Host& host, double deadline)
+      : engine_(engine), task_(task), host_(host), deadline_(deadline) {}
+  ~Wait() {
+    if (counted_) engine_.waiters.fetch_sub(1, std::memory_order_relaxed);
   }
-  ~Sleeper() { count_.fetch_sub(1); }
+
+  Status until_moved() {
+    Status status = engine_.crowded() ? Status::kBlocked : poll(kPollsHoldingOn);
+    if (status != Status::kBlocked) return status;
+    host_.let_go();
+    if (!std::exchange(counted_, true)) engine_.waiters.fetch_add(1, std::memory_order_relaxed);
+    bool under_way = task_.is_under_way();
+    uint64_t start = os::ticks();
+    status = spin_and_yield();
+    if (status == Status::kBlocked) status = sleep();
+    if (!under_way) host_.waited_ticks += os::ticks() - start;
+    return status;
+  }
+
+  // For a wait that never gets to sleep.
+  Status look_up() {
+    if (Status status = task_.examine(); status == Status::kComplete) return status;
+    if (os::now() >= deadline_) throw Fault{Fault::kTimeout, task_.obstacle().rank};
+    check_host();
+    return Status::kMoved;
+  }
 
  private:
-  std::atomic<uint32_t>& count_;
+  Status poll(int times) {
+    for (int count = 0; count < times; ++count) {
+      os::spin_pause();
+      if (Status status = task_.advance(false); status != Status::kBlocked) return status;
+    }
+    return Status::kBlocked;
+  }
+
+  Status spin_and_yield() {
+    for (double start = os::now(), now = start; now < start + kYieldSeconds && now < deadline_;
+         now = os::now()) {
+      bool fresh = now < start + kSpinSeconds;
+      if (fresh && !engine_.crowded()) {
+        if (Status status = poll(kPollsBetweenClocks); status != Status::kBlocked) return status;
+      } else {
+        os::yield();
+        if (Status status = task_.advance(!fresh); status != Status::kBlocked) return status;
+      }
+      // The rank that we wait for may itself be waiting for one of our messages, or for room.
+      if ((!fresh || engine_.mailroom().pending()) && engine_.advance_mail(!fresh)) {
+        return Status::kMoved;
+      }
+    }
+    return Status::kBlocked;
+  }
+
+  Status sleep() {
+    Doorbell& doorbell = engine_.own_block().doorbell;
+    for (;;) {
+      Task::Obstacle obstacle = task_.obstacle();
+      {
+        Sleeper sleeper(doorbell,
+                        obstacle.reason == Doorbell::kRoom || engine_.mailroom().pending());
+        uint32_t rings = doorbell.rings.load();
+        if (Status status = task_.examine(); status != Status::kBlocked) return status;
+        if (task_.obstacle() != obstacle) continue;
+        double left = deadline_ - os::now();
+        if (left <= 0) throw Fault{Fault::kTimeout, obstacle.rank};
+        check_host();
+        if (engine_.advance_mail(true)) return Status::kMoved;
+        os::sleep_on(doorbell.rings, rings, std::min(left, kTickSeconds));
+      }
+      if (Status status = task_.advance(true); status != Status::kBlocked) return status;
+    }
+  }
+
+  void check_host() {
+    if (host_.interrupted()) throw Fault{Fault::kInterrupted, task_.obstacle().rank};
+  }
+
+  Engine& engine_;
+  Task& task_;
+  Host& host_;
+  const double deadline_;
+  bool counted_ = false;
 };
-
-Status sleep_until_moved(Operation& operation, Host& host, double deadline) {
-  Doorbell& doorbell = operation.context().engine->own_block().doorbell;
-  for (;;) {
-    Operation::Obstacle obstacle = operation.obstacle();
-    operation.publish_obstacle();
-    {
-      Sleeper sleeper(doorbell, obstacle.reason);
-      uint32_t rings = doorbell.rings.load();
-      std::optional<Fault> fault = diagnose(operation);
-      if (Status status = operation.advance(); status != Status::kBlocked) return status;
-      // It may now wait for another of the several messages that it needs at once.
-      if (operation.obstacle() != obstacle) continue;
-      if (fault) throw *fault;
-      double left = deadline - os::now();
-      if (left <= 0) throw Fault{Fault::kTimeout, obstacle.rank};
-      os::sleep_on(doorbell.rings, rings, std::min(left, kTickSeconds));
-    }
-    if (Status status = operation.advance(); status != Status::kBlocked) return status;
-    if (host.interrupted()) throw Fault{Fault::kInterrupted, obstacle.rank};
-  }
-}
-
-Status wait_until_moved(Operation& operation, Host& host, double deadline) {
-  bool crowded = operation.context().engine->crowded();
-  Status status = crowded ? Status::kBlocked : poll(operation, kPollsHoldingOn);
-  if (status != Status::kBlocked) return status;
-  host.let_go();
-  for (double start = os::now(), now = start; now < start + kYieldSeconds && now < deadline;
-       now = os::now()) {
-    if (!crowded && now < start + kSpinSeconds) {
-      status = poll(operation, kPollsBetweenClocks);
-    } else {
-      os::yield();
-      status = operation.advance();
-    }
-    if (status != Status::kBlocked) return status;
-  }
-  return sleep_until_moved(operation, host, deadline);
-}
 
 }  // namespace
 
-void complete(Operation& operation, Host& host, double deadline) {
-  for (Status status = operation.advance(); status != Status::kComplete;) {
-    status = status == Status::kMoved ? operation.advance()
-                                      : wait_until_moved(operation, host, deadline);
+void complete(Engine& engine, Task& task, Host& host, double deadline) {
+  Status status = task.advance(false);
+  if (status == Status::kComplete) return;
+  Wait wait(engine, task, host, deadline);
+  for (unsigned count = 1; status != Status::kComplete; ++count) {
+    if (count % kAdvancesBetweenChecks == 0) {
+      status = wait.look_up();
+    } else {
+      status = status == Status::kMoved ? task.advance(false) : wait.until_moved();
+    }
   }
 }
 

@@ -1,7 +1,7 @@
-// Runs an operation to its end: spin briefly, then yield the core, then sleep.
+// Runs a task to its end: spin briefly, then yield the core, then sleep.
 #pragma once
 
-#include "engine/operation.hpp"
+#include "engine/task.hpp"
 
 namespace tercet {
 
@@ -10,14 +10,17 @@ class Host {
  public:
   // Lets the process's other threads run. Called before anything that can take long.
   virtual void let_go() = 0;
-  // Runs signal handlers, and says whether one has raised.
+  // Called now and then while the task is blocked. Runs signal handlers and the search for
+  // deadlocks, and says whether one has raised.
   virtual bool interrupted() = 0;
+
+  uint64_t waited_ticks = 0;  // Spent blocked before the task was under way.
 
  protected:
   ~Host() = default;
 };
 
 // `deadline` is on the clock of os::now(), and may be infinite. Throws Fault.
-void complete(Operation& operation, Host& host, double deadline);
+void complete(Engine& engine, Task& task, Host& host, double deadline);
 
 }  // namespace tercet

@@ -4,12 +4,6 @@
 #include <new>
 
 namespace tercet {
-namespace {
-
-// Past this size a result would leave the last-level cache before the caller read it.
-constexpr size_t kStreamingBytes = 8 << 20;
-
-}  // namespace
 
 void Workspace::start(const Plan& plan, const Arguments& arguments) {
   plan_ = &plan;

@@ -15,6 +15,9 @@
 
 namespace tercet {
 
+// Past this size a result would leave the last-level cache before the caller read it.
+inline constexpr size_t kStreamingBytes = 8 << 20;
+
 // The caller's memory: one aligned run of native elements, or else a view.
 struct Buffer {
   std::byte* plain = nullptr;

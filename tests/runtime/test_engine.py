@@ -6,15 +6,6 @@ import time
 import numpy as np
 
 import tercet
-from tercet.runtime.group import Group
-
-
-def twin(comm, context_id):
-    """A second communicator on the same engine."""
-    other = object.__new__(tercet.Communicator)
-    other._group = Group(comm._group.engine, context_id, range(comm.size))
-    other._context = other._group.context
-    return other
 
 
 def test_threads_on_their_own_contexts_do_not_block_or_cross():
@@ -31,7 +22,7 @@ def test_threads_on_their_own_contexts_do_not_block_or_cross():
                     wrong.append((scale, round_))
             wrong.append(None)
 
-        threads = [threading.Thread(target=work, args=(twin(comm, k), k)) for k in (2, 3, 4)]
+        threads = [threading.Thread(target=work, args=(comm.dup(), k)) for k in (2, 3, 4)]
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -43,7 +34,7 @@ def test_threads_on_their_own_contexts_do_not_block_or_cross():
 
 def test_a_waiting_message_does_not_hold_up_another_context():
     def program(comm):
-        other = twin(comm, 2)
+        other = comm.dup()
         small = np.arange(100.0) if comm.rank == 0 else np.zeros(100)
         if comm.rank == 0:
             other.broadcast(small)
@@ -57,7 +48,7 @@ def test_a_waiting_message_does_not_hold_up_another_context():
 
 def test_a_loan_that_was_taken_back_is_never_returned_as_data():
     def program(comm):
-        other, x = twin(comm, 2), comm.empty(2048, np.float32)
+        other, x = comm.dup(), comm.empty(2048, np.float32)
         x[:] = 1
         if comm.rank == 1:
             other.barrier()
@@ -80,7 +71,7 @@ def test_a_waiting_rank_publishes_whom_it_waits_for():
         if comm.rank == 1:
             deadline = time.monotonic() + 20
             while time.monotonic() < deadline:
-                entries = comm._group.engine.journal(0, comm._context.id)
+                entries = comm._group.engine.segment.journal(0, comm._context.id)
                 if entries and entries[-1][-1] == 1:
                     break
                 time.sleep(0.01)
@@ -94,7 +85,7 @@ def test_a_waiting_rank_publishes_whom_it_waits_for():
 
 def test_nothing_is_delivered_to_a_rank_that_has_given_up():
     def program(comm):
-        other, x = twin(comm, 2), comm.empty(1 << 20, np.float32)
+        other, x = comm.dup(), comm.empty(1 << 20, np.float32)
         x[:] = comm.rank
         if comm.rank == 0:
             other.barrier()

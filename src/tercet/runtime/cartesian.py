@@ -10,6 +10,7 @@ from tercet.runtime.arguments import integer
 from tercet.runtime.communicator import Communicator
 from tercet.runtime.dispatch import collective
 from tercet.runtime.operands import brief
+from tercet.runtime.twins import twin
 
 
 class Cartesian(Communicator):
@@ -76,3 +77,5 @@ class Cartesian(Communicator):
         In two dimensions, sub(1) is this rank's row and sub(0) its column.
         """
         return self._of(subgroups.sub(self._group, axes, timeout))
+
+    isub = twin(sub)

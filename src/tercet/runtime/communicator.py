@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 from numpy.typing import DTypeLike, NDArray
 
 from tercet import _core
-from tercet.runtime import diagnosis
-from tercet.runtime.api.collectives import Collectives
+from tercet.runtime import leaving, residence
+from tercet.runtime.api.messages import Messages
+from tercet.runtime.api.nonblocking import Nonblocking
 from tercet.runtime.api.objects import Objects
 from tercet.runtime.api.splitting import Splitting
 from tercet.runtime.arguments import integer
@@ -23,10 +24,11 @@ _WORLD = 1  # Its context id.
 def attach(fd: int, rank: int, *, crowded: bool, strict: bool = False) -> "Communicator":
     """Joins a segment as `rank`, and takes ownership of its descriptor."""
     engine = _core.Engine(fd, rank, crowded)
+    residence.settle(engine, strict=strict)
     return Communicator._of(Group(engine, _WORLD, range(engine.size)))
 
 
-class Communicator(Collectives, Objects, Splitting):
+class Communicator(Nonblocking, Messages, Objects, Splitting):
     """A group of ranks. Get one from `tercet.world()`, or as the argument of a spawned function.
 
     Every rank must make the same collective calls in the same order. Inputs are NumPy arrays in
@@ -69,9 +71,4 @@ class Communicator(Collectives, Objects, Splitting):
 
     def _leave(self, failure: str | None = None) -> None:
         """Tells the others that this rank makes no more calls, because of `failure` if given."""
-        engine = self._group.engine
-        if engine.inherited or engine.has_left:
-            return
-        engine.leave(failure and failure.encode(errors="replace").decode())
-        if failure is None:
-            diagnosis.check_at_exit(self._context)
+        leaving.leave(self._context, failure)

@@ -3,17 +3,17 @@
 import re
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from tercet import _core
 from tercet._core import Fault
-from tercet._errors import Error, MismatchError, PeerLostError, TimeoutError
+from tercet._errors import DeadlockError, Error, MismatchError, PeerLostError, TimeoutError
 
-_NAME = 'communicator "world"'
 # How long a report waits for ranks that are about to arrive, or for the launcher's word on a death.
 _PATIENCE = 0.2
+JOURNAL_LENGTH = 256
 
 
 class _Entry(NamedTuple):
@@ -46,13 +46,31 @@ class _Rank(NamedTuple):
     def is_out(self) -> bool:
         return self.gone or self.abandoned is not None
 
+    @property
+    def is_troubled(self) -> bool:
+        return not self.finished or self.abandoned is not None
 
-def explain(context: _core.Context, fault: Fault | None, culprit: int) -> BaseException:
+    @property
+    def is_explained(self) -> bool:
+        words = (self.failure, self.return_code, self.abandoned)
+        return self.finished or any(word is not None for word in words)
+
+
+def explain(
+    verdict: Callable[[], DeadlockError | None],
+    context: _core.Context,
+    fault: Fault | None,
+    culprit: int,
+) -> BaseException:
     """The exception for a fault, or with none, for a communicator that cannot be called."""
     if fault is None:
         return _refusal(context)
+    if context.failure:  # Another thread's call, or the search for deadlocks, knows the cause.
+        return _refusal(context)
     error: BaseException
-    if fault == Fault.INTERRUPTED:
+    if fault == Fault.PEER_LOST and (deadlock := verdict()):
+        error = deadlock
+    elif fault == Fault.INTERRUPTED:
         error = Error(f"{_own_call(context)} was interrupted by a signal")
     elif fault == Fault.NO_MEMORY:
         error = MemoryError(f"no memory is left to stage {_own_call(context)}")
@@ -66,6 +84,44 @@ def explain(context: _core.Context, fault: Fault | None, culprit: int) -> BaseEx
     return error
 
 
+def lost_message(context: _core.Context, member: int, call: str) -> BaseException:
+    """The exception for a send or receive whose peer, the job's rank `member`, is lost."""
+    if member == context.engine.rank:
+        return _refusal(context)
+    if deadlock := context.watcher.verdict():
+        context.failure = context.failure or as_failure(deadlock)
+        context.give_up(Fault.DEADLOCK)
+        return deadlock
+    rank = context.members.index(member)
+    lost = _survey_until(context, lambda ranks: ranks[rank].is_explained)[rank]
+    advice = "\nEvery send needs a receive, and every receive a send." * (not lost.is_troubled)
+    return PeerLostError(
+        f"{_label(context, rank)} {_fate(lost)} while this rank was in {call} "
+        f"on {_name(context)}{advice}"
+    )
+
+
+def as_failure(error: BaseException) -> tuple[type[BaseException], str]:
+    """What later calls on a communicator that `error` has broken will raise."""
+    return (type(error), str(error)) if isinstance(error, Error) else (Error, repr(error))
+
+
+def cause_of(error: BaseException) -> Fault:
+    causes = {
+        TimeoutError: Fault.TIMEOUT,
+        PeerLostError: Fault.PEER_LOST,
+        DeadlockError: Fault.DEADLOCK,
+    }
+    return next((cause for kind, cause in causes.items() if type(error) is kind), Fault.INTERRUPTED)
+
+
+def describe_transfer(role: str, peer: int | None, tag: int, method: str = "") -> str:
+    """As in "recv(source=1, tag=0)". The engine writes the wildcard as -1."""
+    method = method or role.replace("receive", "recv")
+    end = f"{'dest' if role == 'send' else 'source'}={'ANY' if peer == -1 else peer}"
+    return f"{method}({end})" if tag < -1 else f"{method}({end}, tag={'ANY' if tag == -1 else tag})"
+
+
 def check_at_exit(context: _core.Context) -> None:
     """Raises for a disagreement that no call has exposed. Call it after this rank has left.
 
@@ -74,13 +130,22 @@ def check_at_exit(context: _core.Context) -> None:
     if context.broken:
         return
     ranks = [each for each in _survey(context) if each.finished and each.abandoned is None]
+    # A rank whose journal has since filled with other communicators' calls tells us nothing.
+    segment = context.engine.segment
+    ranks = [
+        each
+        for each in ranks
+        if each.entries or len(segment.journal(context.members[each.rank], 0)) < JOURNAL_LENGTH
+    ]
+    if len(ranks) < 2:
+        return
     if _first_disagreement(ranks):
         raise _mismatch(context)
     first, last = (pick(ranks, key=lambda each: each.latest) for pick in (min, max))
     if first.latest < last.latest:
         missed = last.entries.get(first.latest + 1, last.entries[last.latest])
         raise PeerLostError(
-            f"rank {first.rank} exited without making {_title(missed)}\n"
+            f"rank {first.rank} exited without making {_title(context, missed)}\n"
             f"  rank {last.rank}  {missed.description}  {missed.site}\n"
             "Every rank must make every collective call."
         )
@@ -89,24 +154,26 @@ def check_at_exit(context: _core.Context) -> None:
 def _refusal(context: _core.Context) -> BaseException:
     if context.engine.inherited:
         return Error(
-            f"{_NAME} belongs to the process that this one was forked from. "
+            f"{_name(context)} belongs to the process that this one was forked from. "
             "A child is not a rank: pass its results to its parent."
         )
     if context.failure:
         kind, message = context.failure
-        return kind(f"{_NAME} is broken by an earlier error: {message}")
+        return kind(f"{_name(context)} is broken by an earlier error: {message}")
     if context.broken:
-        return Error(f"{_NAME} is broken by an earlier error in the middle of a call")
+        return Error(f"{_name(context)} is broken by an earlier error in the middle of a call")
     if context.engine.has_left:
-        return Error(f"this rank has already left {_NAME}")
-    return Error(f"{_NAME} is in the middle of another call, on another thread or under a signal")
+        return Error(f"this rank has already left {_name(context)}")
+    return Error(
+        f"{_name(context)} is in the middle of another call, on another thread or under a signal"
+    )
 
 
 def _survey(context: _core.Context) -> list[_Rank]:
     engine, ranks = context.engine, []
     for rank, member in enumerate(context.members):
-        vitals = engine.vitals(member, context.id)
-        entries = (_Entry(*entry) for entry in engine.journal(member, context.id))
+        vitals = engine.segment.vitals(member, context.id)
+        entries = (_Entry(*entry) for entry in engine.segment.journal(member, context.id))
         ranks.append(_Rank(rank, *vitals, {entry.sequence: entry for entry in entries}))
     return ranks
 
@@ -139,7 +206,7 @@ def _mismatch(context: _core.Context) -> MismatchError:
     entries = [rank.entries[sequence] for rank in ranks if sequence in rank.entries]
     remedy = _remedy([entry.description for entry in entries])
     return MismatchError(
-        f"ranks disagree on {_title(entries[0])}\n{_who_called(ranks, sequence)}\n{remedy}"
+        f"ranks disagree on {_title(context, entries[0])}\n{_who_called(ranks, sequence)}\n{remedy}"
     )
 
 
@@ -174,24 +241,24 @@ def _peer_lost(context: _core.Context, culprit: int) -> PeerLostError:
     def causes(ranks: list[_Rank]) -> list[_Rank]:
         """The lost ranks that did not merely follow another."""
         lost = [rank for rank in ranks if rank.is_out and rank.abandoned != Fault.PEER_LOST]
-        troubled = [rank for rank in lost if not rank.finished or rank.abandoned]
+        troubled = [rank for rank in lost if rank.is_troubled]
         early = [rank for rank in lost if rank.latest < context.sequence]
         return troubled or early or [ranks[context.members.index(culprit)]]
 
-    def is_explained(rank: _Rank) -> bool:
-        return rank.finished or any(
-            word is not None for word in (rank.failure, rank.return_code, rank.abandoned)
-        )
-
-    ranks = _survey_until(context, lambda ranks: all(map(is_explained, causes(ranks))))
+    ranks = _survey_until(context, lambda ranks: all(each.is_explained for each in causes(ranks)))
     lost = causes(ranks)[0]
     own = _own_entry(context)
     when = "before making" if lost.latest < own.sequence else "during"
     remedy = "\nEvery rank must make every collective call." if lost.finished else ""
     return PeerLostError(
-        f"rank {lost.rank} {_fate(lost)} {when} {_title(own)}\n"
+        f"{_label(context, lost.rank)} {_fate(lost)} {when} {_title(context, own)}\n"
         f"{_who_called(ranks, own.sequence)}{'' if lost.abandoned else remedy}"
     )
+
+
+def _label(context: _core.Context, rank: int) -> str:
+    member = context.members[rank]
+    return f"rank {rank}" if member == rank else f"rank {rank} (rank {member} of the job)"
 
 
 def _fate(rank: _Rank) -> str:
@@ -199,6 +266,7 @@ def _fate(rank: _Rank) -> str:
         reasons = {
             Fault.TIMEOUT: "a timeout",
             Fault.INTERRUPTED: "an interruption",
+            Fault.DEADLOCK: "a deadlock",
             Fault.NO_MEMORY: "running out of memory",
         }
         return f"gave up after {reasons.get(rank.abandoned, 'an error')}"
@@ -216,14 +284,14 @@ def _timeout(context: _core.Context, awaited: int) -> TimeoutError:
     ranks, own = _survey(context), _own_entry(context)
     late = [rank.rank for rank in ranks if rank.latest < own.sequence] or [awaited]
     return TimeoutError(
-        f"{_title(own)} timed out waiting for {_rank_list(late)}\n"
+        f"{_title(context, own)} timed out waiting for {rank_list(late)}\n"
         f"{_who_called(ranks, own.sequence)}\n"
         "The communicator cannot be used again. Allow more time, or find what holds that up."
     )
 
 
 def _own_entry(context: _core.Context) -> _Entry:
-    entries = context.engine.journal(context.engine.rank, context.id)
+    entries = context.engine.segment.journal(context.engine.rank, context.id)
     return _Entry(*entries[-1]) if entries else _Entry(context.sequence, 0, 0, "a call", "", 0)
 
 
@@ -232,8 +300,12 @@ def _own_call(context: _core.Context) -> str:
     return f"{entry.description} at {entry.site}"
 
 
-def _title(entry: _Entry) -> str:
-    return f"collective #{entry.number} of {_NAME}"
+def _title(context: _core.Context, entry: _Entry) -> str:
+    return f"collective #{entry.number} of {_name(context)}"
+
+
+def _name(context: _core.Context) -> str:
+    return f'communicator "{context.name}"'
 
 
 def _who_called(ranks: list[_Rank], sequence: int) -> str:
@@ -247,12 +319,17 @@ def _who_called(ranks: list[_Rank], sequence: int) -> str:
         else:
             side = ("never made the call" if rank.is_out else "not there yet", "")
         sides.setdefault(side, []).append(rank.rank)
-    rows = [(_rank_list(members), *side) for side, members in sides.items()]
-    who, what = (max(len(row[column]) for row in rows) for column in (0, 1))
-    return "\n".join(f"  {a:{who}}  {b:{what}}  {site}".rstrip() for a, b, site in rows)
+    return table([(rank_list(members), *side) for side, members in sides.items()])
 
 
-def _rank_list(ranks: Iterable[int]) -> str:
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Indented lines, with their columns aligned."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)) for row in rows)
+    return "\n".join(f"  {line}".rstrip() for line in lines)
+
+
+def rank_list(ranks: Iterable[int]) -> str:
     """As in "rank 3" or "ranks 0-2, 5"."""
     runs = [
         [rank for _, rank in run] for _, run in groupby(enumerate(ranks), lambda p: p[1] - p[0])

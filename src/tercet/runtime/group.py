@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tercet import _core
-from tercet.runtime import diagnosis
+from tercet.runtime import diagnosis, residence
 from tercet.runtime.arguments import check_reproducible, check_root, check_weight, deadline_after
 from tercet.runtime.operands import Array
 from tercet.runtime.ops import Op
@@ -92,7 +93,12 @@ class Group:
         self.shape = shape or (len(members),)
         self.periodic = periodic  # For each axis, if the group is a grid.
         self.engine = engine
-        self.context = _core.Context(engine, context_id, members, diagnosis.explain)
+        home = residence.of(engine)
+        explain = partial(diagnosis.explain, home.watcher.verdict)
+        self.context = _core.Context(
+            engine, context_id, members, explain, home.watcher, name, home.strict
+        )
+        home.contexts.append(self.context)
         self.rank = members.index(engine.rank)
         self.size = len(members)
         self._ring_bytes = engine.ring_bytes

@@ -1,9 +1,17 @@
 """What all the kinds of method share."""
 
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 from tercet import _core
+from tercet._errors import TimeoutError
+from tercet.runtime import residence
+from tercet.runtime.arguments import deadline_after
+from tercet.runtime.background import Job
+from tercet.runtime.dispatch import collective
 from tercet.runtime.group import Group
+from tercet.runtime.operands import Array
+from tercet.runtime.requests import Request, new_request
 
 
 class Member:
@@ -28,3 +36,35 @@ class Member:
     def size(self) -> int:
         """The number of ranks."""
         return self._group.size
+
+    def _start(self, name: str, job: Callable[[], Any]) -> Request:
+        """Has `job`, which makes the operations of one collective, run in the background."""
+        return self._queue(name, lambda: self._perform(job), [])
+
+    @collective()
+    def _perform(self, job: Callable[[], Any]) -> Any:
+        return job()
+
+    def _queue(
+        self, name: str, call: Callable[[], Any], guarded: list[tuple[Array, int]]
+    ) -> Request:
+        job = Job(self._context, call)
+        request = new_request(self._context, name, [job.signal], job.result, guarded)
+        request._is_collective = True
+        residence.of(self._group.engine).workers.submit(self._context, job)
+        return request
+
+    def _catch_up(self, timeout: object) -> None:
+        """A blocking collective comes after the nonblocking ones that were started before it."""
+        context, deadline = self._context, deadline_after(timeout)
+        try:
+            while job := residence.of(self._group.engine).workers.last(context):
+                if not _core.wait_any([job.signal], deadline):
+                    raise TimeoutError(
+                        f'a collective on communicator "{context.name}" timed out behind '
+                        "nonblocking ones that were started before it"
+                    )
+        except TimeoutError as error:
+            context.failure = context.failure or (type(error), str(error))
+            context.give_up(_core.Fault.TIMEOUT)
+            raise

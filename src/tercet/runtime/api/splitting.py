@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 from tercet.runtime import subgroups
 from tercet.runtime.api.base import Member
 from tercet.runtime.dispatch import collective
+from tercet.runtime.twins import twin
 
 if TYPE_CHECKING:
     from tercet.runtime.cartesian import Cartesian
@@ -48,3 +49,7 @@ class Splitting(Member):
         from tercet.runtime.cartesian import Cartesian  # It imports this module.
 
         return Cartesian._of(subgroups.cart(self._group, shape, periodic, timeout))
+
+    isplit = twin(split)
+    idup = twin(dup)
+    icart = twin(cart)

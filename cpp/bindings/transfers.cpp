@@ -1,0 +1,273 @@
+#include "bindings/transfers.hpp"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.hpp"
+#include "bindings/interpreter.hpp"
+#include "engine/awaiting.hpp"
+
+using namespace nb::literals;
+
+namespace tercet {
+namespace {
+
+// Runs `action` on the mailroom, under the engine lock.
+template <class Action>
+auto with_mailroom(Engine& engine, Action action) {
+  struct Guard {
+    Engine& engine;
+    ~Guard() {
+      engine.pay_wakes();
+      engine.lock().unlock();
+    }
+  };
+  engine.lock().lock();
+  Guard guard{engine};
+  return action(engine.mailroom());
+}
+
+// A transfer, with what keeps its memory alive and what describes it.
+struct Held {
+  explicit Held(Caller& caller_) : caller(caller_) { transfer.context = &caller.context; }
+  ~Held() {
+    if (transfer.is_over() || engine().is_inherited()) return;
+    with_mailroom(engine(), [&](Mailroom& room) { room.drop(transfer, Transfer::kWithdrawn); });
+  }
+  Engine& engine() const { return *caller.context.engine; }
+
+  void post() {
+    InterpreterLock lock;
+    if (transfer.bytes >= kLetGoBytes) lock.release();
+    with_mailroom(engine(), [&](Mailroom& room) { room.post(transfer); });
+  }
+  bool withdraw() {
+    return with_mailroom(engine(), [&](Mailroom& room) { return room.withdraw(transfer); });
+  }
+  // After an exception: undoes a blocking call, or if it is too late, gives up the communicator.
+  void undo() {
+    if (transfer.is_over() || withdraw()) return;
+    caller.give_up(Fault::kInterrupted);
+    with_mailroom(engine(), [&](Mailroom& room) { room.drop(transfer, Transfer::kLost); });
+  }
+
+  Caller& caller;
+  nb::object context, arrays;
+  FlatView view;
+  Transfer transfer;
+  const Site* site = nullptr;
+  std::shared_ptr<Site> own_site;
+};
+
+nb::list describe(std::span<Held* const> helds) {
+  constexpr const char* kRoles[] = {"send", "receive", "probe", "request"};
+  nb::list waits;
+  for (Held* held : helds) {
+    const Transfer& transfer = held->transfer;
+    auto [peer, tag] = with_mailroom(
+        held->engine(), [&](Mailroom&) { return std::pair(transfer.peer, transfer.tag); });
+    waits.append(nb::make_tuple(nb::find(&held->caller), kRoles[transfer.role],
+                                held->site->method.c_str(), held->site->label.text.c_str(), peer,
+                                tag));
+  }
+  return waits;
+}
+
+// Returns false at the deadline.
+bool wait(std::span<Held* const> helds, std::span<Transfer* const> transfers, Thread& thread,
+          double deadline) {
+  Engine& engine = helds[0]->engine();
+  AnyTransfer task(engine, transfers);
+  Interpreter interpreter(engine, helds[0]->caller.watcher, deadline,
+                          [&] { return describe(helds); });
+  std::optional<Fault::Kind> fault;
+  try {
+    if (transfers[0]->bytes >= kLetGoBytes) interpreter.let_go();
+    complete(engine, task, interpreter, deadline);
+  } catch (const Fault& thrown) {
+    fault = thrown.kind;
+  } catch (const std::exception&) {
+    fault = Fault::kNoMemory;
+  }
+  interpreter.resume();
+  thread.waited_ticks += interpreter.waited_ticks;
+  if (fault == Fault::kInterrupted) throw nb::python_error();
+  if (fault == Fault::kNoMemory) throw std::bad_alloc();
+  return !fault;
+}
+
+bool wait_any(const std::vector<Held*>& helds, double deadline) {
+  Thread& thread = Thread::current();
+  std::vector<Transfer*> transfers;
+  for (Held* held : helds) {
+    if (!held || &held->engine() != &helds[0]->engine()) {
+      throw nb::value_error("these requests belong to different jobs");
+    }
+    transfers.push_back(&held->transfer);
+    thread.awaited_thread |= held->transfer.role == Transfer::kSignal;
+  }
+  return helds.empty() || wait(helds, transfers, thread, deadline);
+}
+
+// Moves what can be moved without waiting. With `examine`, a lost peer ends the transfer.
+bool poll(Held& held, bool examine) {
+  constexpr int kMostAdvances = 64;
+  Transfer* transfers[] = {&held.transfer};
+  AnyTransfer task(held.engine(), transfers);
+  Task::Status status = Task::Status::kMoved;
+  for (int count = 0; count < kMostAdvances && status == Task::Status::kMoved; ++count) {
+    status = task.advance(true);
+  }
+  if (examine && status == Task::Status::kBlocked) task.examine();
+  return held.transfer.is_over();
+}
+
+std::unique_ptr<Held> start(nb::handle context, Transfer::Role role, int peer, int64_t tag,
+                            const nb::list& arrays, const nb::bytes& form, Transfer::Wants wants,
+                            bool synchronous, bool blocking) {
+  Caller& caller = nb::cast<Caller&>(context);
+  if (form.size() < 1 || form.size() > kLongestForm) {
+    throw nb::value_error("the dtype takes more than 4 KiB to describe; use send_object");
+  }
+  auto held = std::make_unique<Held>(caller);
+  Transfer& transfer = held->transfer;
+  held->context = nb::borrow(context);
+  held->arrays = nb::tuple(arrays);
+  held->own_site = Thread::current().site;
+  held->site = held->own_site.get();
+  if (!held->site) throw nb::value_error("a transfer can start only within a call");
+  held->view = view_of(arrays, 0, role == Transfer::kReceive);
+  transfer.bytes = held->view.size();
+  transfer.data = buffer_of(held->view, 1);
+  transfer.peer = peer < 0 ? Transfer::kAnyPeer : caller.context.members.at(peer);
+  transfer.tag = tag;
+  transfer.form.assign(form.c_str(), form.size());
+  transfer.wants = wants;
+  transfer.synchronous = synchronous;
+  transfer.withdrawable = blocking;
+  transfer.role = role;
+  Thread::current().bytes += transfer.bytes;
+  held->post();
+  if (!blocking && role != Transfer::kSignal && !transfer.is_over()) held->engine().tend();
+  return held;
+}
+
+auto take_memory(Held& held) {
+  if (held.transfer.state != Transfer::kDone || !held.transfer.memory) {
+    throw nb::value_error("this transfer holds no memory");
+  }
+  std::byte* memory = held.transfer.memory.release();
+  nb::capsule owner(memory, [](void* address) noexcept { std::free(address); });
+  return nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>(memory, {held.transfer.bytes}, owner);
+}
+
+// (context, source, destination, tag, bytes or None) of the messages from and to this rank that no
+// one will receive. Call it after leaving: of two ranks, the later to leave then sees each.
+nb::list unreceived(Engine& engine) {
+  while (engine.advance_mail(true)) {
+  }
+  std::vector<std::tuple<uint64_t, int, int, int64_t, std::optional<uint64_t>>> found;
+  with_mailroom(engine, [&](Mailroom& room) {
+    for (int peer = 0; peer < engine.segment().ranks(); ++peer) {
+      if (engine.segment().block(peer).vitals.phase != Vitals::kFinished) continue;
+      engine.outbox(peer).each_unread([&](const Slot& slot) {
+        if (slot.kind != Slot::kMessage && slot.kind != Slot::kOffer) return;
+        found.push_back({slot.context, engine.rank(), peer, slot.sequence, std::nullopt});
+      });
+    }
+    room.each_unreceived([&](uint64_t context, const Letter& letter) {
+      found.push_back({context, letter.source, engine.rank(), letter.tag, letter.offer.bytes});
+    });
+  });
+  nb::list rows;
+  for (auto [context, source, destination, tag, bytes] : found) {
+    rows.append(nb::make_tuple(context, source, destination, tag, bytes));
+  }
+  return rows;
+}
+
+}  // namespace
+
+bool transfer_plain(Caller& caller, Thread& thread, bool sends, PyArrayObject* array, int peer,
+                    int64_t tag) {
+  Held held(caller);
+  Transfer& transfer = held.transfer;
+  held.site = thread.site.get();
+  // The form of tercet/runtime/forms.py: kind, type, axes, and the shape if the size does not tell.
+  int axes = PyArray_NDIM(array);
+  transfer.form = {0, static_cast<char>(PyArray_TYPE(array)), static_cast<char>(axes)};
+  if (axes > 1) transfer.form.append(reinterpret_cast<char*>(PyArray_SHAPE(array)), 8 * axes);
+  transfer.role = sends ? Transfer::kSend : Transfer::kReceive;
+  transfer.withdrawable = true;
+  transfer.peer = peer < 0 ? Transfer::kAnyPeer : caller.context.members[peer];
+  transfer.tag = tag;
+  transfer.bytes = bytes_of(array);
+  transfer.data = {static_cast<std::byte*>(PyArray_DATA(array))};
+  thread.bytes += transfer.bytes;
+  held.post();
+  if (!transfer.is_over()) {
+    Held* helds[] = {&held};
+    Transfer* transfers[] = {&transfer};
+    try {
+      wait(helds, transfers, thread, INFINITY);
+    } catch (...) {
+      held.undo();
+      throw;
+    }
+  }
+  return transfer.state == Transfer::kDone;
+}
+
+void bind_transfers(nb::module_& module) {
+  nb::enum_<Transfer::Role>(module, "Role")
+      .value("SEND", Transfer::kSend)
+      .value("RECEIVE", Transfer::kReceive)
+      .value("PROBE", Transfer::kProbe)
+      .value("SIGNAL", Transfer::kSignal);
+  nb::enum_<Transfer::Wants>(module, "Wants")
+      .value("OWN_FORM", Transfer::kOwnForm)
+      .value("ANY_ARRAY", Transfer::kAnyArray)
+      .value("ANY_OBJECT", Transfer::kAnyObject);
+  nb::enum_<Transfer::State>(module, "State")
+      .value("WAITING", Transfer::kWaiting)
+      .value("UNDER_WAY", Transfer::kUnderWay)
+      .value("DONE", Transfer::kDone)
+      .value("MISFIT", Transfer::kMisfit)
+      .value("NO_MEMORY", Transfer::kNoMemory)
+      .value("WITHDRAWN", Transfer::kWithdrawn)
+      .value("LOST", Transfer::kLost);
+
+  nb::class_<Held>(module, "Transfer")
+      .def_prop_ro("is_over", [](const Held& self) { return self.transfer.is_over(); })
+      .def_prop_ro("state", [](const Held& self) { return self.transfer.state.load(); })
+      .def("letter",
+           [](const Held& self) {
+             const Transfer& transfer = self.transfer;
+             if (!transfer.is_over()) throw nb::value_error("the transfer is not over");
+             return nb::make_tuple(transfer.peer, transfer.tag,
+                                   nb::bytes(transfer.form.data(), transfer.form.size()),
+                                   transfer.bytes);
+           })
+      .def("take_memory", &take_memory)
+      .def("poll", &poll, "examine"_a)
+      .def("withdraw", &Held::withdraw)
+      .def("undo", &Held::undo)
+      .def("signal", [](Held& self) {
+        with_mailroom(self.engine(),
+                      [&](Mailroom& room) { room.drop(self.transfer, Transfer::kDone); });
+      });
+
+  module.def("start_transfer", &start, "context"_a, "role"_a, "peer"_a, "tag"_a, "arrays"_a,
+             "form"_a, "wants"_a, "synchronous"_a, "blocking"_a);
+  module.def("wait_any", &wait_any, "transfers"_a, "deadline"_a);
+  nb::borrow<nb::class_<Engine>>(module.attr("Engine"))
+      .def("unreceived", &unreceived)
+      .def("advance_mail", [](Engine& engine) {
+        engine.advance_mail(true);
+        return engine.mailroom().pending();
+      });
+}
+
+}  // namespace tercet

@@ -1,0 +1,68 @@
+// The thread that moves messages while the program computes or sleeps.
+//
+// It starts with the first nonblocking transfer and never takes the interpreter lock. It naps
+// between rounds of work, because waking it for every request would cost more than a message does.
+#include <mutex>
+#include <thread>
+
+#include "engine/mailroom.hpp"
+
+namespace tercet {
+namespace {
+
+constexpr double kFirstNap = 200e-6, kLongestNap = 5e-3;
+constexpr int kIdleNapsBeforeSleep = 16;
+constexpr int kPollsBeforeSleep = 32;
+constexpr double kTickSeconds = 0.05;
+
+// Returns whether anything moved.
+bool advance(Engine& engine) {
+  try {
+    return engine.advance_mail(true);
+  } catch (const std::exception&) {
+    return false;  // Out of memory. The thread that waits for the transfer will meet it too.
+  }
+}
+
+}  // namespace
+
+void Engine::tend() {
+  if (!progress_started_.exchange(true)) {
+    std::thread([engine = shared_from_this()] { engine->make_progress(); }).detach();
+  } else if (progress_asleep_.exchange(0)) {
+    os::wake_all(progress_asleep_);
+  }
+}
+
+void Engine::make_progress() {
+  os::block_signals();
+  Doorbell& doorbell = own_block_->doorbell;
+  for (int idle = 0; !has_left();) {
+    bool pending = mailroom_->pending();
+    if (!pending && idle >= kIdleNapsBeforeSleep) {
+      {
+        std::lock_guard guard(lock_);  // Orders this against the posting of a transfer.
+        progress_asleep_ = !mailroom_->pending();
+      }
+      os::sleep_on(progress_asleep_, 1, 3600);
+      idle = 0;
+    } else if (!pending || waiters.load(std::memory_order_relaxed)) {
+      idle = std::min(idle + 1, kIdleNapsBeforeSleep);
+      double nap = std::min(kFirstNap * idle * idle, kLongestNap);
+      std::this_thread::sleep_for(std::chrono::duration<double>(nap));
+    } else {
+      idle = 0;
+      bool moved = advance(*this);
+      for (int poll = 0; poll < kPollsBeforeSleep && !moved; ++poll) {
+        os::yield();
+        moved = advance(*this);
+      }
+      if (moved) continue;
+      Sleeper sleeper(doorbell, true);
+      uint32_t rings = doorbell.rings.load();
+      if (!advance(*this)) os::sleep_on(doorbell.rings, rings, kTickSeconds);
+    }
+  }
+}
+
+}  // namespace tercet

@@ -1,0 +1,187 @@
+// The receiver's half of the mailroom.
+#include <bit>
+#include <utility>
+
+#include "engine/mailroom.hpp"
+#include "kernels/reduction.hpp"
+
+namespace tercet {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "short forms are read from `chain`");
+
+bool matches(const Transfer& receive, const Letter& letter) {
+  return (receive.peer == letter.source || receive.peer == Transfer::kAnyPeer) &&
+         (receive.tag == letter.tag || (receive.tag == Transfer::kAnyTag && letter.tag >= 0));
+}
+
+bool fits(const Transfer& receive, const Letter& letter) {
+  bool is_object = letter.form[0] == Transfer::kObject;
+  if (receive.wants != Transfer::kOwnForm) {
+    return is_object == (receive.wants == Transfer::kAnyObject);
+  }
+  return !is_object && receive.bytes == letter.offer.bytes &&
+         std::string_view(receive.form).substr(1) == letter.form.substr(1);
+}
+
+void write(Transfer& receive, const std::byte* source, size_t bytes) {
+  if (bytes == 0) return;
+  if (receive.data.view) {
+    receive.data.view->write(receive.moved, bytes, source);
+  } else if (receive.bytes >= kStreamingBytes) {
+    copy_streaming(receive.data.plain + receive.moved, source, bytes);
+  } else {
+    std::memcpy(receive.data.plain + receive.moved, source, bytes);
+  }
+  receive.moved += bytes;
+}
+
+}  // namespace
+
+Letter Mailroom::read_letter(int source, const Record& record) {
+  const uint64_t& chain = record.envelope.chain;
+  std::string_view form(reinterpret_cast<const char*>(&chain) + 1, chain & 0xff);
+  if (form.size() == kLongForm) form = {reinterpret_cast<const char*>(record.payload), chain >> 8};
+  size_t prefix = form_prefix(form.size());
+  Letter letter{source,
+                static_cast<int64_t>(record.envelope.sequence),
+                form,
+                record.payload + prefix,
+                {0, record.bytes - prefix, Slot::kUninvited, -1}};
+  if (record.kind == Slot::kOffer) {
+    std::memcpy(&letter.offer, std::exchange(letter.data, nullptr), sizeof letter.offer);
+  }
+  return letter;
+}
+
+void Mailroom::post_receive(Transfer& receive) {
+  Mailbox& mailbox = mailboxes_[receive.context->id];
+  for (auto kept = mailbox.letters.begin(); kept != mailbox.letters.end();) {
+    if (!matches(receive, kept->letter)) {
+      ++kept;
+      continue;
+    }
+    Meeting meeting = meet(receive, kept->letter);
+    if (meeting != Meeting::kLeft) kept = mailbox.letters.erase(kept);
+    if (meeting != Meeting::kVoid) return;
+  }
+  mailbox.receives.push_back(&receive);
+  ++receives_from(receive.peer);
+}
+
+void Mailroom::unlist(Transfer& receive) {
+  if (std::erase(mailboxes_[receive.context->id].receives, &receive)) --receives_from(receive.peer);
+}
+
+void Mailroom::arrive(uint64_t context, const Letter& letter) {
+  Mailbox& mailbox = mailboxes_[context];
+  for (auto listed = mailbox.receives.begin(); listed != mailbox.receives.end();) {
+    if (!matches(**listed, letter)) {
+      ++listed;
+      continue;
+    }
+    int named = (*listed)->peer;
+    Meeting meeting = meet(**listed, letter);
+    if (meeting == Meeting::kVoid) return;
+    --receives_from(named);
+    listed = mailbox.receives.erase(listed);
+    if (meeting == Meeting::kTaken) return;
+  }
+  size_t bytes = letter.data ? letter.offer.bytes : 0;
+  Kept kept{letter, std::make_unique_for_overwrite<std::byte[]>(bytes + letter.form.size())};
+  auto* form = reinterpret_cast<char*>(kept.storage.get() + bytes);
+  kept.letter.form = {form, letter.form.copy(form, letter.form.size())};
+  if (letter.data) {
+    std::memcpy(kept.storage.get(), letter.data, bytes);
+    kept.letter.data = kept.storage.get();
+  }
+  mailbox.letters.push_back(std::move(kept));
+}
+
+bool Mailroom::is_withdrawn(const Letter& letter) const {
+  return letter.offer.claim >= 0 &&
+         engine_.segment().block(letter.source).claims[letter.offer.claim] != letter.offer.id;
+}
+
+// Unless the letter is void, the receive waits no longer.
+Mailroom::Meeting Mailroom::meet(Transfer& receive, const Letter& letter) {
+  if (is_withdrawn(letter)) return Meeting::kVoid;
+  Transfer::State outcome = receive.role == Transfer::kProbe ? Transfer::kDone
+                            : fits(receive, letter)          ? Transfer::kUnderWay
+                                                             : Transfer::kMisfit;
+  if (outcome == Transfer::kUnderWay && receive.wants != Transfer::kOwnForm) {
+    receive.memory.reset(os::allocate(letter.offer.bytes));
+    receive.data = {receive.memory.get()};
+    if (!receive.memory) outcome = Transfer::kNoMemory;
+  }
+  if (outcome == Transfer::kUnderWay && letter.offer.claim >= 0) {
+    uint64_t id = letter.offer.id;
+    auto& word = engine_.segment().block(letter.source).claims[letter.offer.claim];
+    if (!word.compare_exchange_strong(id, 0)) return Meeting::kVoid;
+  }
+  receive.peer = letter.source;
+  receive.tag = letter.tag;
+  receive.form = letter.form;
+  receive.bytes = letter.offer.bytes;
+  if (outcome != Transfer::kUnderWay) {
+    finish(receive, outcome);
+    return Meeting::kLeft;
+  }
+
+  Peer& peer = peers_[letter.source];
+  if (letter.data) {
+    write(receive, letter.data, receive.bytes);
+    peer.owed += cost(receive.bytes);
+    Channel& channel = engine_.segment().channel(letter.source, engine_.rank());
+    channel.repaid.store(peer.owed, std::memory_order_relaxed);
+    finish(receive);
+    return Meeting::kTaken;
+  }
+  bool streams = letter.offer.loan == Slot::kUninvited && receive.bytes;
+  if (streams) {
+    receive.id = letter.offer.id;
+    receive.state = Transfer::kUnderWay;
+    peer.accepted[receive.id] = &receive;
+  } else {
+    read_loan(receive, letter);
+  }
+  Reply reply{streams ? Slot::kAccept : Slot::kTaken, letter.offer.id};
+  if (engine_.outbox(letter.source).reserve(0)) {
+    publish(letter.source, reply.kind, 0, {0, reply.id, 0});
+  } else {
+    peer.replies.push_back(reply);
+    add_pending(1);
+    engine_.tend();  // This may be the last call for a long time.
+  }
+  return Meeting::kTaken;
+}
+
+void Mailroom::read_loan(Transfer& receive, const Letter& letter) {
+  if (receive.bytes == 0) return finish(receive);
+  const std::byte* heap;
+  try {
+    heap = engine_.heap().of_peer(letter.source, letter.offer.loan + receive.bytes);
+  } catch (const std::bad_alloc&) {
+    return finish(receive, Transfer::kNoMemory);
+  }
+  write(receive, heap + letter.offer.loan, receive.bytes);
+  // Once either side has given up, the sender has its memory back and may have changed it.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  uint64_t context = receive.context->id;
+  bool revoked =
+      engine_.abandonment(letter.source, context) || engine_.abandonment(engine_.rank(), context);
+  finish(receive, revoked ? Transfer::kLost : Transfer::kDone);
+}
+
+void Mailroom::take_chunk(int rank, const Record& record) {
+  auto& accepted = peers_[rank].accepted;
+  auto found = accepted.find(record.envelope.sequence);
+  if (found == accepted.end()) return;  // Its receive was dropped.
+  Transfer& receive = *found->second;
+  write(receive, record.payload, record.bytes);
+  if (receive.moved < receive.bytes) return;
+  accepted.erase(found);
+  finish(receive);
+}
+
+}  // namespace tercet

@@ -1,0 +1,256 @@
+"""Finds ranks that wait for each other, and never mistakes a slow rank for one of them.
+
+A thread that sleeps in a call reports here every 50 ms, just after polling in vain. Its rank then
+posts on its board what each of its threads waits for, how often each has polled, and a count of
+all that the rank has sent and taken.
+
+Take a set of such ranks that wait only for each other. If each has polled twice more with its
+count unchanged, none has anything on its way to it, and none can be the first to go on: that is a
+deadlock. A wait with a timeout will end by itself, and a rank with a free thread may yet act.
+"""
+
+import json
+import sys
+import threading
+import time
+from typing import Any, NamedTuple
+
+from tercet import _core
+from tercet._errors import DeadlockError, Error, PeerLostError
+from tercet.runtime.background import Workers
+from tercet.runtime.diagnosis import describe_transfer, rank_list, table
+
+Board = dict[str, Any]
+
+_POLLS = 2
+# How long a cycle that a free thread could break must last before it is printed.
+_PATIENCE = 1.0
+_SHOWN = 4  # Waits of one rank.
+_BOARD_BYTES = 8 << 10
+
+
+class _Wait(NamedTuple):
+    """As the engine describes it. `peer` is a rank of the job, or -1 for any."""
+
+    context: _core.Context
+    role: str
+    call: str
+    site: str
+    peer: int
+    tag: int
+
+    def ranks(self) -> list[int]:
+        if self.role == "request":
+            return []  # It waits for a thread of this rank, which has a wait of its own.
+        return [self.peer] if self.peer >= 0 else self.context.members
+
+    def text(self) -> str:
+        if self.role in ("collective", "request"):
+            return self.call
+        peer = self.context.members.index(self.peer) if self.peer >= 0 else -1
+        return describe_transfer(self.role, peer, self.tag, self.call)
+
+
+class _Sleeper(NamedTuple):
+    waits: list[_Wait]
+    timed: bool
+    since: float
+    polls: int
+
+
+class Watcher:
+    """One rank's part in the search."""
+
+    def __init__(self, engine: _core.Engine, workers: Workers) -> None:
+        self._engine, self._workers = engine, workers
+        self._lock = threading.RLock()
+        self._sleepers: dict[int, _Sleeper] = {}  # By thread.
+        self._suspects: dict[int, Board] = {}  # Their boards when they were first seen stuck.
+        self._suspected_at = 0.0
+        self._warned = False
+        self._ended: dict[int, float] = {}  # When each thread's last long wait began.
+        self.leaving = False  # At exit, no other thread will make a call.
+
+    def tick(self, waits: list[tuple[Any, ...]], timed: bool, activity: int) -> None:
+        """Called by a sleeping thread. Raises if it will never wake."""
+        thread = threading.get_ident()
+        with self._lock:
+            before = self._sleepers.get(thread, _Sleeper([], timed, time.monotonic(), 0))
+            own = before._replace(waits=[_Wait(*each) for each in waits], polls=before.polls + 1)
+            self._sleepers[thread] = own
+            self._post(activity)
+            error = self._sentence(own.since) or self._search()
+        if error is None:
+            return
+        if isinstance(error, DeadlockError):
+            for wait in own.waits:
+                wait.context.failure = wait.context.failure or (DeadlockError, str(error))
+                wait.context.give_up(_core.Fault.DEADLOCK)
+        raise error
+
+    def end(self) -> None:
+        """Called by a thread whose wait is over. Any that still sleep post the board anew."""
+        thread = threading.get_ident()
+        with self._lock:
+            if sleeper := self._sleepers.pop(thread, None):
+                self._ended[thread] = sleeper.since
+            self._suspects = {}
+            self._engine.post_board(b"")
+
+    def verdict(self) -> DeadlockError | None:
+        """The deadlock that another rank found this thread's last wait to be part of."""
+        return self._sentence(self._ended.get(threading.get_ident()))
+
+    def _sentence(self, since: float | None) -> DeadlockError | None:
+        segment = self._engine.segment
+        for rank in range(segment.ranks):
+            if text := segment.verdict(rank):
+                verdict = json.loads(text)
+                if [self._engine.rank, since] in verdict["waits"]:
+                    return DeadlockError(verdict["report"])
+        return None
+
+    def _post(self, activity: int) -> None:
+        workers, sleepers = self._workers.threads, self._sleepers
+        asleep_workers = len(sleepers.keys() & workers)
+        waits = [
+            {
+                "call": wait.text()[:200],
+                "site": wait.site,
+                "communicator": wait.context.name,
+                "ranks": wait.ranks()[:64],
+                "since": sleeper.since,
+                "background": thread in workers,
+            }
+            for thread, sleeper in sleepers.items()
+            for wait in sleeper.waits[:_SHOWN]
+        ]
+        awaited = {r for sleeper in sleepers.values() for w in sleeper.waits for r in w.ranks()}
+        board = {
+            "waits": waits[: 2 * _SHOWN],
+            "awaited": f"{sum(1 << rank for rank in awaited):x}",
+            "polls": {repr(sleeper.since): sleeper.polls for sleeper in sleepers.values()},
+            "activity": activity,
+            "stalled": asleep_workers < len(sleepers)
+            and asleep_workers == self._workers.busy()
+            and not any(sleeper.timed for sleeper in sleepers.values()),
+            "free": not self.leaving
+            and bool(sys._current_frames().keys() - sleepers.keys() - workers),
+        }
+        text = json.dumps(board).encode()
+        self._engine.post_board(text if len(text) <= _BOARD_BYTES else b"")
+
+    def _search(self) -> Error | None:
+        boards = self._closed_set()
+        if not boards or not _same_waits(self._suspects, boards):
+            self._suspects, self._suspected_at, self._warned = boards, time.monotonic(), False
+            return None
+        for rank, board in boards.items():
+            earlier = self._suspects[rank]["polls"]
+            if any(polls < earlier[key] + _POLLS for key, polls in board["polls"].items()):
+                return None
+        if free := [rank for rank, board in boards.items() if board["free"]]:
+            self._warn(boards, free)
+            return None
+        own = self._engine.rank
+        if list(boards) == [own] and _awaited(boards[own]) - {own}:
+            return PeerLostError(
+                f"every rank that could end this wait has exited\n{_who_waits(boards)}\n"
+                "Every message that is received must have been sent."
+            )
+        report = f"{_report(boards)}\n{_remedy(boards, self._is_strict())}"
+        waits = [[rank, float(key)] for rank, board in boards.items() for key in board["polls"]]
+        text = json.dumps({"waits": waits, "report": report}).encode()
+        self._engine.post_verdict(text if len(text) <= _BOARD_BYTES else b"")
+        return DeadlockError(report)
+
+    def _closed_set(self) -> dict[int, Board]:
+        """The boards of all the ranks that this one depends on, if every one is stalled."""
+        segment, boards = self._engine.segment, {}
+        seen, unread = {self._engine.rank}, [self._engine.rank]
+        while unread:
+            rank = unread.pop()
+            gone, finished, _, return_code, _ = segment.vitals(rank, 0)
+            if gone and (finished or return_code == 0):
+                continue  # A wait that needs it in particular has ended by now.
+            text = segment.board(rank)
+            if gone or not text or not (board := json.loads(text))["stalled"]:
+                return {}
+            boards[rank] = board
+            unread += _awaited(board) - seen
+            seen |= _awaited(board)
+        return dict(sorted(boards.items()))
+
+    def _warn(self, boards: dict[int, Board], free: list[int]) -> None:
+        if self._warned or time.monotonic() < self._suspected_at + _PATIENCE:
+            return
+        self._warned = True
+        if self._engine.rank == min(_cycle(boards) or boards):
+            print(
+                f"tercet: possible deadlock: {_report(boards)}\n"
+                f"Still waiting, because another thread of {rank_list(free)} could end it.",
+                file=sys.stderr,
+                flush=True,
+            )
+
+    def _is_strict(self) -> bool:
+        return any(w.context.strict for sleeper in self._sleepers.values() for w in sleeper.waits)
+
+
+def _awaited(board: Board) -> set[int]:
+    mask = int(board["awaited"], 16)
+    return {rank for rank in range(mask.bit_length()) if mask >> rank & 1}
+
+
+def _same_waits(before: dict[int, Board], now: dict[int, Board]) -> bool:
+    def state(boards: dict[int, Board]) -> list[object]:
+        return [(r, b["activity"], b["awaited"], sorted(b["polls"])) for r, b in boards.items()]
+
+    return state(before) == state(now)
+
+
+def _cycle(boards: dict[int, Board]) -> list[int]:
+    path = [min(boards)]
+    while others := _awaited(boards[path[-1]]) & boards.keys():
+        rank = min(others, key=lambda each: (each == path[-1], each))
+        if rank in path:
+            return [*path[path.index(rank) :], rank]
+        path.append(rank)
+    return []
+
+
+def _report(boards: dict[int, Board]) -> str:
+    cycle = _cycle(boards)
+    problem = "waits for itself" if len(boards) == 1 else "wait for each other, and none can go on"
+    arrows = " -> ".join(map(str, cycle if len(cycle) <= 16 else [*cycle[:14], "...", cycle[-1]]))
+    ending = f"\nThe cycle is {arrows}." if len(cycle) > 2 else ""
+    return f"{rank_list(boards)} {problem}\n{_who_waits(boards)}{ending}"
+
+
+def _who_waits(boards: dict[int, Board]) -> str:
+    rows = [
+        (
+            f"rank {rank}",
+            wait["call"] + _unless_world(wait["communicator"]),
+            wait["site"],
+            f"waits for {'any of ' * (len(wait['ranks']) > 1)}{rank_list(sorted(wait['ranks']))}",
+        )
+        for rank, board in boards.items()
+        for wait in board["waits"]
+        if wait["ranks"]
+    ]
+    return table(rows[:24]) + (f"\n  and {len(rows) - 24} more" if len(rows) > 24 else "")
+
+
+def _unless_world(name: str) -> str:
+    return "" if name == "world" else f' on "{name}"'
+
+
+def _remedy(boards: dict[int, Board], strict: bool) -> str:
+    waits = [wait for board in boards.values() for wait in board["waits"]]
+    if any("send" in wait["call"].split("(")[0] and "dest=" in wait["call"] for wait in waits):
+        reason = "In strict mode every send waits" if strict else "A send may wait"
+        return f"{reason} for its receiver. Use sendrecv or isend, or have one side receive first."
+    if all("source=" in wait["call"] for wait in waits):
+        return "One rank must send before it receives. Check the peers and tags, or use sendrecv."
+    return "Make these calls in the same order on every rank, or use their nonblocking twins."

@@ -1,0 +1,215 @@
+"""Requests: nonblocking calls that are under way, and waiting for them."""
+
+import math
+import threading
+import zlib
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tercet import _core
+from tercet._core import Role, State
+from tercet._errors import Error, TimeoutError
+from tercet.runtime import residence
+from tercet.runtime.arguments import deadline_after
+from tercet.runtime.messages import Message, Status
+from tercet.runtime.operands import Array, brief
+
+# An event loop is never blocked: it is handed back for ever longer pauses, up to this.
+_LONGEST_PAUSE = 2e-3
+
+
+class Request:
+    """A nonblocking call. It goes on in the background, and keeps its buffers alive.
+
+    Until it is over, its inputs must not be changed and its `out` must not be used. It can be
+    awaited. If it is dropped, it still completes.
+    """
+
+    _context: _core.Context
+    _call: str
+    _is_collective = False
+    _transfers: list[_core.Transfer]
+    _finish: Callable[[], Any] | None
+    _receive: Message | None
+    _guarded: list[tuple[Array, int]]  # In strict mode, each input and its checksum.
+    _value: Any
+    _error: BaseException | None
+    _lock: threading.RLock
+
+    def __init__(self) -> None:
+        raise TypeError("a Request comes from a nonblocking call, such as comm.isend")
+
+    def __repr__(self) -> str:
+        return f"<tercet.Request: {self._call}, {'over' if self._is_over() else 'pending'}>"
+
+    def wait(self, timeout: float | None = None) -> Any:
+        """The call's result or its error, as often as asked. After a timeout it is still live."""
+        deadline = deadline_after(timeout)
+        if not self._is_over():
+            self._context.engine.measure("wait", lambda: _wait_for_one([self], deadline))
+        return self._outcome()
+
+    def test(self) -> bool:
+        """Whether `wait` would return or raise at once. It never blocks."""
+        self._check_process()
+        return all(transfer.poll(True) for transfer in self._transfers)
+
+    def cancel(self) -> bool:
+        """Withdraws a receive that has no match yet, and says whether it did."""
+        self._check_process()
+        transfer = self._receive.transfer if self._receive and len(self._transfers) == 1 else None
+        return transfer is not None and (transfer.withdraw() or transfer.state == State.WITHDRAWN)
+
+    @property
+    def status(self) -> Status | None:
+        """Describes the message of a receive that is over; otherwise None."""
+        if self._receive is None or not self.test():
+            return None
+        self._settle()
+        withdrawn = any(transfer.state == State.WITHDRAWN for transfer in self._transfers)
+        return None if withdrawn else self._receive.status
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        import asyncio
+
+        pause = 0.0
+        while not self.test():
+            yield from asyncio.sleep(pause).__await__()
+            pause = min(2 * pause + 1e-5, _LONGEST_PAUSE)
+        return self._outcome()
+
+    def _check_process(self) -> None:
+        if self._context.engine.inherited:
+            raise Error("this request belongs to the process that this one was forked from")
+
+    def _is_over(self) -> bool:
+        return all(transfer.is_over for transfer in self._transfers)
+
+    def _settle(self) -> None:
+        with self._lock:
+            if self._finish is None:
+                return
+            try:
+                self._value = self._finish()
+                if any(_checksum(array) != before for array, before in self._guarded):
+                    raise Error(
+                        f"an input of {self._call} was changed while its request owned it\n"
+                        "Wait for the request before you write to the array, or pass a copy."
+                    )
+            except Exception as error:
+                self._error = error
+            self._finish, self._guarded = None, []
+            residence.of(self._context.engine).forget(self)
+
+    def _outcome(self) -> Any:
+        self._settle()
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+
+def new_request(
+    context: _core.Context,
+    call: str,
+    transfers: list[_core.Transfer],
+    finish: Callable[[], Any],
+    guarded: list[tuple[Array, int]],
+    receive: Message | None = None,
+) -> Request:
+    request = object.__new__(Request)
+    request._context, request._call, request._transfers = context, call, transfers
+    request._finish, request._receive, request._guarded = finish, receive, guarded
+    request._value, request._error, request._lock = None, None, threading.RLock()
+    residence.of(context.engine).keep(request)
+    return request
+
+
+def start_messages(*messages: Message) -> Request:
+    """The request of a send, a receive, or a receive and then a send."""
+    first, last = messages[0], messages[-1]
+    context = first.group.context
+    guarded = guard(context, last.arrays if last.role == Role.SEND else [])
+    for message in messages:
+        message.start(blocking=False)
+    transfers = [message.transfer for message in messages if message.transfer is not None]
+
+    def finish() -> Any:
+        result, *_ = (message.finish() for message in messages)
+        return result
+
+    call = " and ".join(message.describe() for message in messages)
+    receive = first if first.role == Role.RECEIVE else None
+    return new_request(context, call, transfers, finish, guarded, receive)
+
+
+def guard(context: _core.Context, inputs: Iterable[Array]) -> list[tuple[Array, int]]:
+    return [(array, _checksum(array)) for array in inputs] if context.strict else []
+
+
+def wait_all(requests: Iterable[Request], timeout: float | None = None) -> list[Any]:
+    """The results of all the requests, in order. The first error to occur is raised."""
+    listed, deadline = _listed(requests), deadline_after(timeout)
+
+    def wait() -> None:
+        waiting = listed
+        while waiting:
+            _wait_for_one(waiting, deadline)
+            over = {request for request in waiting if request._is_over()}
+            for request in waiting:
+                if request in over:
+                    request._outcome()
+            waiting = [request for request in waiting if request not in over]
+
+    if listed:
+        listed[0]._context.engine.measure("wait_all", wait)
+    return [request._outcome() for request in listed]
+
+
+def wait_any(requests: Iterable[Request], timeout: float | None = None) -> tuple[int, Any]:
+    """The index and result of the first request that is over. Leave it out of the next call."""
+    listed, deadline = _listed(requests), deadline_after(timeout)
+    if not listed:
+        raise ValueError("wait_any needs at least one request")
+    index: int = listed[0]._context.engine.measure(
+        "wait_any", lambda: _wait_for_one(listed, deadline)
+    )
+    return index, listed[index]._outcome()
+
+
+def wait_quietly(request: Request) -> BaseException | None:
+    """Waits for a request that nobody else will, and returns its error."""
+    try:
+        _wait_for_one([request], math.inf)
+    except Error as error:
+        return error
+    request._settle()
+    return request._error
+
+
+def _wait_for_one(requests: Sequence[Request], deadline: float) -> int:
+    requests[0]._check_process()
+    while True:
+        waiting = []
+        for index, request in enumerate(requests):
+            own = [transfer for transfer in request._transfers if not transfer.is_over]
+            if not own:
+                return index
+            waiting += own
+        if not _core.wait_any(waiting, deadline):
+            raise TimeoutError(f"{requests[0]._call} is not over yet. The request is still live")
+
+
+def _listed(requests: Iterable[Request]) -> list[Request]:
+    if not isinstance(requests, Iterable):
+        raise TypeError(f"requests must be a list of them, not {brief(requests)}")
+    listed = list(requests)
+    for request in listed:
+        if not isinstance(request, Request):
+            raise TypeError(f"each of requests must be a Request, not {brief(request)}")
+    return listed
+
+
+def _checksum(array: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8))

@@ -1,0 +1,47 @@
+"""What all the communicators of one engine share."""
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from tercet import _core
+from tercet.runtime.background import Workers
+from tercet.runtime.deadlocks import Watcher
+from tercet.runtime.diagnosis import JOURNAL_LENGTH
+
+if TYPE_CHECKING:
+    from tercet.runtime.requests import Request
+
+
+class Residence:
+    def __init__(self, engine: _core.Engine, strict: bool) -> None:
+        self.strict = strict
+        self.workers = Workers()
+        self.watcher = Watcher(engine, self.workers)
+        # To be checked at exit, even if the program has dropped them. Older ones leave no record.
+        self.contexts: deque[_core.Context] = deque(maxlen=JOURNAL_LENGTH)
+        self.requests: dict[Request, None] = {}  # In the order started.
+        self._sweep_at = 64
+
+    def keep(self, request: "Request") -> None:
+        """Keeps a request's buffers alive, though the program may drop it."""
+        self.requests[request] = None
+        if len(self.requests) >= self._sweep_at:
+            for each in list(self.requests):
+                if each._is_over() and not each._context.broken:
+                    self.forget(each)
+            self._sweep_at = max(64, 2 * len(self.requests))
+
+    def forget(self, request: "Request") -> None:
+        self.requests.pop(request, None)
+
+
+_residences: dict[_core.Engine, Residence] = {}
+
+
+def settle(engine: _core.Engine, *, strict: bool) -> None:
+    _residences[engine] = Residence(engine, strict)
+    engine.start_clock()
+
+
+def of(engine: _core.Engine) -> Residence:
+    return _residences[engine]
