@@ -17,7 +17,9 @@ from tercet.runtime.operands import Array, Form, Kind, native
 
 OBJECT = b"\xff"
 _TEXT = 255
-_BY_NUMBER = {dtype.num: dtype for dtype in map(np.dtype, "?bBhHiIlLefdgFDG")}
+_BY_NUMBER: dict[int, np.dtype[Any]] = {
+    dtype.num: dtype for dtype in map(np.dtype, "?bBhHiIlLefdgFDG")
+}
 _NUMBERS = {dtype: number for number, dtype in _BY_NUMBER.items()}
 
 
@@ -27,7 +29,7 @@ def encode(kind: Kind, array: Array) -> bytes:
         sides = struct.pack(f"={len(shape)}q", *shape) if len(shape) > 1 else b""
         return bytes((kind, number, len(shape))) + sides
     name = dtype.name if dtype.isbuiltin == 2 else None  # Defined by another package.
-    description = None if name else dtype_to_descr(dtype)
+    description: Any = None if name else dtype_to_descr(dtype)
     if dtype.names and descr_to_dtype(description) != dtype:
         raise TypeError(f"dtype {dtype} cannot be described in a header; use send_object")
     return bytes((kind, _TEXT)) + repr((name, description, shape)).encode()
