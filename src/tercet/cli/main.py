@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # In the order of the help page, each with its settings for the parser.
 COMMANDS: dict[str, dict[str, Any]] = {
     "run": {"allow_interspersed_args": False},  # Options after the script are the script's.
+    "status": {},
     "bench": {},
     "algorithms": {},
     "verify": {},

@@ -1,5 +1,6 @@
 """`tercet run`: start a script on several ranks."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,6 +20,21 @@ def run(
     tag_output: Annotated[
         bool, typer.Option("--tag-output", help="Start each line with the rank that wrote it.")
     ] = False,
+    profile: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Show where the time went, and save a timeline that Perfetto opens.",
+        ),
+    ] = None,
+    strict: Annotated[
+        bool,
+        typer.Option(
+            "--strict",
+            help="Also catch sends that work only because of buffering, "
+            "and buffers that change while a request owns them.",
+        ),
+    ] = False,
     grace: Annotated[
         float | None,
         typer.Option(
@@ -37,7 +53,17 @@ def run(
     Examples:
       tercet run -n 4 train.py --epochs 3
       tercet run -n 2 --tag-output -m package.module
+      tercet run -n 4 --profile trace.json train.py
     """
     from tercet.runtime.launch.running import run_script
 
-    raise typer.Exit(run_script(command, ranks, module=module, tag_output=tag_output, grace=grace))
+    status = run_script(
+        command,
+        ranks,
+        module=module,
+        tag_output=tag_output,
+        grace=grace,
+        strict=strict,
+        profile=profile,
+    )
+    raise typer.Exit(status)

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tercet import _core
 from tercet.runtime import leaving, residence
+from tercet.runtime.api.measuring import Measuring
 from tercet.runtime.api.messages import Messages
 from tercet.runtime.api.nonblocking import Nonblocking
 from tercet.runtime.api.objects import Objects
@@ -28,7 +29,7 @@ def attach(fd: int, rank: int, *, crowded: bool, strict: bool = False) -> "Commu
     return Communicator._of(Group(engine, _WORLD, range(engine.size)))
 
 
-class Communicator(Nonblocking, Messages, Objects, Splitting):
+class Communicator(Nonblocking, Messages, Measuring, Objects, Splitting):
     """A group of ranks. Get one from `tercet.world()`, or as the argument of a spawned function.
 
     Every rank must make the same collective calls in the same order. Inputs are NumPy arrays in

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from operator import index
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import tercet
 from tercet._errors import Error
@@ -22,6 +22,9 @@ from tercet.runtime.launch.cores import share_threads, usable_cores
 from tercet.runtime.launch.keeper import EXIT
 from tercet.runtime.launch.output import Console
 from tercet.runtime.launch.reports import Reader, Report
+
+if TYPE_CHECKING:
+    from tercet._core import Segment
 
 # How long ranks have to end by themselves after a failure, and after Ctrl-C or SIGTERM.
 FAILURE_GRACE_SECONDS = 1.0
@@ -52,6 +55,8 @@ def signal_name(number: int) -> str:
 class Job:
     """The processes of one job. Leaving the `with` block ends whatever is left of them."""
 
+    segment: "Segment"  # The shared memory, from `start` until the block is left.
+
     def __init__(
         self,
         ranks: int,
@@ -59,15 +64,19 @@ class Job:
         stderr: Console,
         *,
         grace: float = FAILURE_GRACE_SECONDS,
+        strict: bool = False,
+        traced: bool = False,
         on_failure: Callable[[Report], None] = lambda failure: None,
     ) -> None:
         self.ranks = ranks
         self.running = set(range(ranks))
         self.results: dict[int, bytes] = {}
+        self.timelines: dict[int, bytes] = {}  # If `traced`, from each rank that left in order.
         self.stopped: set[int] = set()  # Ranks that our own signals ended.
         self._failures: dict[int, Report] = {}
         self._consoles = [stdout] if stdout is stderr else [stdout, stderr]
         self._grace = grace
+        self._modes = {"strict": strict, "traced": traced}
         self._on_failure = on_failure
         self._resources = ExitStack()
         self._selector = self._resources.enter_context(selectors.PollSelector())
@@ -95,13 +104,14 @@ class Job:
         """Start the ranks. `rank.main` reads the task, and inherits the `shared` descriptors."""
         from tercet._core import Segment
 
-        self._segment = Segment.create(self.ranks)
-        self._resources.callback(self._segment.close)
+        self.segment = Segment.create(self.ranks)
+        self._resources.callback(self.segment.close)
         _allow_descriptors(6 * self.ranks)  # Both ends of three pipes.
         cores = usable_cores()
+        modes = {**self._modes, "crowded": self.ranks > cores}
         with ExitStack() as theirs:  # The ends that only the children keep.
             seats = [
-                [*self._open_pipes(rank, theirs), self._segment.fd, *shared]
+                [*self._open_pipes(rank, theirs), self.segment.fd, *shared]
                 for rank in range(self.ranks)
             ]
             control, keepers_end = socket.socketpair()
@@ -111,6 +121,7 @@ class Job:
             keepers_end.setblocking(True)  # Whatever socket.setdefaulttimeout says.
             self._selector.register(control, selectors.EVENT_READ, self._hear_keeper)
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+            # `finding` reads this command line too, from outside.
             self._keeper = subprocess.Popen(
                 [
                     *_python("keeper", "-S", "-P"),
@@ -120,7 +131,7 @@ class Job:
                     # Unbuffered, so that a crash loses no output. The Console joins the pieces.
                     *_python("rank", *flags, "-u"),
                     *task,
-                    "crowded" if self.ranks > cores else "roomy",
+                    ",".join(mode for mode, is_on in modes.items() if is_on) or "plain",
                 ],
                 stdout=subprocess.DEVNULL,
                 pass_fds=[keepers_end.fileno(), *{fd for seat in seats for fd in seat}],
@@ -225,6 +236,8 @@ class Job:
         for report in reader.feed(data):
             if report.kind == "result":
                 self.results[report.rank] = report.payload
+            elif report.kind == "timeline":
+                self.timelines[report.rank] = report.payload
             else:
                 self._fail(report)
 
@@ -234,7 +247,7 @@ class Job:
         while len(self._exits) >= EXIT.size:
             rank, code, when = EXIT.unpack_from(self._exits)
             self._exits = self._exits[EXIT.size :]
-            self._segment.report_exit(rank, code)
+            self.segment.report_exit(rank, code)
             self.running.discard(rank)
             if code == 0:
                 continue

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from tercet.runtime.communicator import Communicator
+    from tercet.runtime.profiling import Recorder
 
 # Where other launchers put the number of processes that they started.
 _FOREIGN_SIZES = {
@@ -35,7 +36,7 @@ class Seat(NamedTuple):
 
     rank: int
     segment: int  # The descriptor of the job's shared memory.
-    crowded: bool
+    modes: list[str]  # Any of "crowded", "strict" and "traced".
     reports: int  # The descriptor of the pipe to the launcher.
     pack_error: Callable[[BaseException], bytes] | None  # For spawn, which raises it again.
 
@@ -50,6 +51,7 @@ class _Membership:
         self.seat: Seat | None = None
         self.world: Communicator | None = None
         self.communicators: list[Communicator] = []
+        self.recorder: Recorder | None = None
         self.failure: str | None = None
         self.exit_arranged = False
 
@@ -68,12 +70,24 @@ def world() -> Communicator:
             from tercet.runtime.communicator import attach
 
             if (seat := _own.seat) is not None:
-                _own.world = attach(seat.segment, seat.rank, crowded=seat.crowded)
+                _own.world = _join(seat)
             else:
                 _refuse_foreign_launcher()
                 _own.world = attach(new_segment(1), 0, crowded=False)
             leave_at_exit(_own.world)
         return _own.world
+
+
+def _join(seat: Seat) -> Communicator:
+    from tercet.runtime.communicator import attach
+
+    crowded, strict = "crowded" in seat.modes, "strict" in seat.modes
+    comm = attach(seat.segment, seat.rank, crowded=crowded, strict=strict)
+    if "traced" in seat.modes:
+        from tercet.runtime.profiling import Recorder
+
+        _own.recorder = Recorder(comm._group.engine)
+    return comm
 
 
 def new_segment(ranks: int) -> int:
@@ -165,6 +179,8 @@ def _leave(membership: _Membership) -> None:
         except (Error, KeyboardInterrupt) as error:
             problem = problem or error
             failure = failures.one_line(problem)
+    if membership.recorder is not None:
+        tell_launcher(reports.Report(0, "timeline", payload=membership.recorder.finish()))
     if problem is None:
         return
     report = failures.describe(problem)

@@ -48,6 +48,33 @@ def processes() -> Iterator[Process]:
             yield Process(int(name), int(fields[1]), int(fields[3]))
 
 
+def is_own_process(pid: int) -> bool:
+    """Whether a process exists and belongs to this user."""
+    try:
+        return os.stat(f"/proc/{pid}").st_uid == os.geteuid()
+    except OSError:
+        return False
+
+
+def is_stopped(pid: int) -> bool:
+    """Whether a signal or a debugger has suspended a process."""
+    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()[:1] in (["T"], ["t"])
+
+
+def command_line(pid: int) -> list[str]:
+    """A process's arguments, fit to print. There are none if it has ended."""
+    raw = os.fsencode(_read(f"/proc/{pid}/cmdline"))
+    return raw.decode(errors="replace").split("\0")[:-1]
+
+
+def open_anonymous_file(pid: int, fd: int, name: str) -> int:
+    """Our own descriptor of another process's anonymous file, which must have this name."""
+    path = f"/proc/{pid}/fd/{fd}"
+    if os.readlink(path) != f"/memfd:{name} (deleted)":  # The number has been used again.
+        raise FileNotFoundError(path)
+    return os.open(path, os.O_RDWR)
+
+
 def anonymous_file(name: str) -> int:
     """A descriptor of a file that has no path, and so cannot be left behind."""
     return os.memfd_create(name)

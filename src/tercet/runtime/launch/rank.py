@@ -24,9 +24,9 @@ class _UnusableError(Exception):
 
 
 def main() -> None:
-    """Arguments: "script", "module" or "function", its own, the crowding, and our seat."""
+    """Arguments: "script", "module" or "function", its own, the job's modes, and our seat."""
     sys.path.pop()  # It served only to find Tercet.
-    kind, *arguments, crowding, numbers = sys.argv[1:]
+    kind, *arguments, modes, numbers = sys.argv[1:]
     rank, reports, segment, *shared = map(int, numbers.split(","))
     task: Callable[[], None]
     pack_error = None
@@ -36,7 +36,7 @@ def main() -> None:
         task, pack_error = partial(_run_function, shared[0]), packing.pack_error
     else:
         task = partial(_run_module if kind == "module" else _run_script, arguments)
-    joining.take_seat(joining.Seat(rank, segment, crowding == "crowded", reports, pack_error))
+    joining.take_seat(joining.Seat(rank, segment, modes.split(","), reports, pack_error))
     del sys.modules["__main__"].main, sys.modules["__main__"].sys
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})

@@ -1,4 +1,4 @@
-"""What a rank tells its launcher, on a pipe of its own: a result, or why it failed."""
+"""What a rank tells its launcher, on a pipe of its own: a result, a timeline, or why it failed."""
 
 import marshal
 import os
@@ -11,13 +11,13 @@ _SIZES = struct.Struct("QQ")
 
 class Report(NamedTuple):
     rank: int
-    kind: str  # "result", "failure", or "unusable" for a module that cannot be run.
+    kind: str  # "result", "timeline", "failure", or "unusable" for a module that cannot be run.
     time: float = 0.0  # On the monotonic clock, which all processes of a machine share.
     status: int = 0
     summary: str = ""  # Completes "rank 3 ...", as in "raised ValueError: bad shape".
     details: str = ""  # The traceback.
     secondary: bool = False  # It follows from another rank's end, or from the job being stopped.
-    payload: bytes = b""  # For spawn, the pickled result or exception.
+    payload: bytes = b""  # A timeline, or for spawn the pickled result or exception.
 
 
 def send(fd: int, report: Report) -> None:

@@ -1,5 +1,7 @@
 """The launcher behind `tercet run`: the terminal's signals, and the account of a failure."""
 
+from __future__ import annotations
+
 import math
 import os
 import select
@@ -8,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 from tercet.runtime.launch.job import (
     FAILURE_GRACE_SECONDS,
@@ -18,6 +21,9 @@ from tercet.runtime.launch.job import (
 )
 from tercet.runtime.launch.output import Console
 from tercet.runtime.launch.reports import Report, name_ranks
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 # Wrappers such as `timeout` send one signal twice, to the process and to its group.
 _ECHO_SECONDS = 0.1
@@ -32,14 +38,31 @@ def run_script(
     module: bool = False,
     tag_output: bool = False,
     grace: float | None = None,
+    strict: bool = False,
+    profile: Path | None = None,
 ) -> int:
     """Run a script or module, with its arguments, on `ranks` ranks. Returns the exit status."""
     ranks = check_ranks(ranks)
     if grace is not None and not 0 <= grace <= 86400:
         raise ValueError(f"--grace must be from 0 to 86400 seconds, not {grace:g}")
+    if profile is not None:
+        _check_profile(profile, command[0])
     if not module:
         _check_script(command[0])
-    return _Launcher(ranks, tag_output, grace).run(["module" if module else "script", *command])
+    launcher = _Launcher(ranks, tag_output, grace, strict, profile)
+    return launcher.run(["module" if module else "script", *command])
+
+
+def _check_profile(path: Path, script: str) -> None:
+    from tercet._files import check_writable
+
+    # Whoever takes --profile for a plain switch has just named their program as its file.
+    if path.suffix == ".py" or os.path.realpath(path) == os.path.realpath(script):
+        raise ValueError(
+            f"--profile would write its timeline to the script {path}. "
+            "Name a file for it: --profile trace.json"
+        )
+    check_writable(path)
 
 
 def _check_script(path: str) -> None:
@@ -55,7 +78,9 @@ def _check_script(path: str) -> None:
 
 
 class _Launcher:
-    def __init__(self, ranks: int, tagged: bool, grace: float | None) -> None:
+    def __init__(
+        self, ranks: int, tagged: bool, grace: float | None, strict: bool, profile: Path | None
+    ) -> None:
         # If a standard stream is closed, a pipe of ours must not take its number.
         while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
             os.set_inheritable(fd, True)
@@ -68,9 +93,12 @@ class _Launcher:
             stdout,
             self._stderr,
             grace=FAILURE_GRACE_SECONDS if grace is None else grace,
+            strict=strict,
+            traced=profile is not None,
             on_failure=self._show_root_cause,
         )
         self._tagged = tagged
+        self._profile = profile
         self._signal_grace = SIGNAL_GRACE_SECONDS if grace is None else grace
         self._signal: int | None = None  # The first that told us to stop.
         self._signalled_at = math.inf
@@ -82,7 +110,37 @@ class _Launcher:
             if self._signal is not None:  # It came before there were ranks to pass it to.
                 job.send_signal(self._signal)
             job.wait()
-            return self._conclude()
+            failures = job.failures
+            if failures and failures[0].kind == "unusable":
+                raise ValueError(failures[0].summary)
+            saved = self._profile is None or self._save_profile(self._profile)
+            return self._conclude() or (0 if saved else 2)
+
+    def _save_profile(self, path: Path) -> bool:
+        """Show the summary and write the timeline. Returns whether that could be written."""
+        from tercet._files import write_file
+        from tercet.runtime.profiling import Timeline, chrome_trace
+        from tercet.runtime.stats import read_stats
+
+        job, say = self._job, self._stderr.say
+        joined = {rank for rank in range(job.ranks) if job.segment.process_id(rank)}
+        if joined:
+            say(f"tercet: where the time went\n\n{read_stats(job.segment, range(job.ranks))}\n\n")
+        else:
+            say("tercet: there was nothing to profile, since no rank called tercet.world()\n")
+        timelines = {rank: Timeline.unpack(packed) for rank, packed in job.timelines.items()}
+        if lost := joined - timelines.keys():
+            say(f"tercet: the timeline lacks {name_ranks(lost)}, which ended abruptly\n")
+        if cut := {rank: len(each.events) for rank, each in timelines.items() if each.is_cut}:
+            calls = max(cut.values())
+            say(f"tercet: the timeline has only the first {calls:,} calls of {name_ranks(cut)}\n")
+        try:
+            write_file(path, chrome_trace(timelines))
+        except (OSError, ValueError) as error:  # It must not hide how the job itself ended.
+            say(f"tercet: {error}\n")
+            return False
+        say(f"tercet: wrote the timeline to {path}, which https://ui.perfetto.dev opens\n")
+        return True
 
     def _write(self, fd: int, data: bytes) -> None:
         rest = memoryview(data)
@@ -166,8 +224,6 @@ class _Launcher:
         failures = self._job.failures
         if self._signal == signal.SIGPIPE:
             return 128 + signal.SIGPIPE
-        if failures and failures[0].kind == "unusable":
-            raise ValueError(failures[0].summary)
         said_more = self._show_the_rest([each for each in failures if each is not self._shown])
         if self._signal is not None:
             self._stderr.say(f"tercet: the job was stopped by {signal_name(self._signal)}\n")
@@ -178,7 +234,7 @@ class _Launcher:
         cause = self._shown or failures[0]
         if stopped := self._job.stopped - {each.rank for each in failures}:
             self._stderr.say(f"tercet: stopped {name_ranks(stopped)}, which had not ended\n")
-        if said_more:  # The last line is the one that people read.
+        if said_more or self._profile is not None:  # The last line is the one that people read.
             self._stderr.say(f"tercet: the job failed because rank {cause.rank} {cause.summary}\n")
         return cause.status
 

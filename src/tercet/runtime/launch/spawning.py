@@ -31,17 +31,22 @@ def spawn(
     kwargs: Mapping[str, Any] | None = None,
     *,
     timeout: float | None = None,
+    strict: bool = False,
 ) -> list[Result]:
     """Run `fn(comm, *args, **kwargs)` in `n` new processes, and return the results in rank order.
 
     `fn` may be a closure or a lambda, and needs no `if __name__ == "__main__"`. If a rank raises,
     so does this call, with the rank's traceback as the cause. If a rank dies it raises
     PeerLostError, and after `timeout` seconds TimeoutError. No process outlives the call.
+
+    `strict` adds the costlier checks of `tercet run --strict`.
     """
     n = check_ranks(n)
     _check_call(fn, args, kwargs, timeout)
+    if not isinstance(strict, bool):
+        raise TypeError(f"strict must be True or False, not {strict!r}")
     deadline = math.inf if timeout is None else time.monotonic() + timeout
-    with Job(n, _console("stdout"), _console("stderr")) as job:
+    with Job(n, _console("stdout"), _console("stderr"), strict=strict) as job:
         with open(linux.anonymous_file("tercet-call"), "wb") as file:
             packing.write_call(file, (fn, tuple(args), dict(kwargs or {})))
             job.start(["function"], [file.fileno()])

@@ -1,0 +1,31 @@
+"""`tercet status`: show what the ranks of running jobs are doing."""
+
+from typing import Annotated
+
+import typer
+
+
+def status(
+    pid: Annotated[
+        int | None,
+        typer.Argument(
+            metavar="[PID]", help="A job's launcher or one of its ranks. By default, all your jobs."
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+) -> None:
+    """Show what each rank of a running job is doing, and whom it waits for.
+
+    The job needs no option for this, and is not disturbed.
+
+    \b
+    Examples:
+      tercet status
+      tercet status 4711 --json
+    """
+    from tercet.report.records import json_text
+    from tercet.report.status import status_text
+    from tercet.runtime.status import survey_jobs
+
+    jobs = survey_jobs(pid)
+    print(json_text(jobs) if as_json else status_text(jobs))

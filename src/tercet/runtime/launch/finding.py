@@ -1,0 +1,62 @@
+"""Finding running jobs from outside.
+
+Nothing registers a job, so nothing can go stale. Each job has one keeper, whose command line tells
+the task and the launcher's descriptor of the shared memory.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from tercet.runtime.launch import linux
+
+_KEEPER = "from tercet.runtime.launch.keeper import main; main()"
+_RANK = "from tercet.runtime.launch.rank import main; main()"
+
+
+class RunningJob(NamedTuple):
+    launcher: int
+    keeper: int
+    segment: int  # The launcher's descriptor.
+    command: list[str]  # What the ranks run. For `spawn`, the command line of its caller.
+    pids: dict[int, int]  # By rank, for those that still run, whether or not they have joined.
+
+
+def running_jobs() -> Iterator[RunningJob]:
+    """The jobs that this user has started with `tercet run` or `tercet.spawn`."""
+    processes = list(linux.processes())
+    for keeper in processes:
+        if keeper.session != keeper.pid or not linux.is_own_process(keeper.pid):
+            continue
+        match _arguments(linux.command_line(keeper.pid), _KEEPER):
+            case [_, _, seats, *rank_command]:
+                children = [each.pid for each in processes if each.parent == keeper.pid]
+                with suppress(ValueError, IndexError):  # It only resembles a keeper.
+                    segment = int(seats.split()[0].split(",")[3])
+                    command = _command(_arguments(rank_command, _RANK), keeper.parent)
+                    yield RunningJob(keeper.parent, keeper.pid, segment, command, _ranks(children))
+
+
+def _arguments(words: list[str], entry: str) -> list[str]:
+    """What follows `python -c CODE`, if the code is that which runs `entry`."""
+    if "-c" in words[:-1] and words[(code := words.index("-c") + 1)].endswith(entry):
+        return words[code + 1 :]
+    return []
+
+
+def _command(task: list[str], launcher: int) -> list[str]:
+    kind, *arguments, _ = task
+    if kind == "function":
+        program, *arguments = linux.command_line(launcher)
+        return [os.path.basename(program), *arguments]
+    return ["-m", *arguments] if kind == "module" else arguments
+
+
+def _ranks(children: list[int]) -> dict[int, int]:
+    pids: dict[int, int] = {}
+    for pid in children:
+        if arguments := _arguments(linux.command_line(pid), _RANK):
+            # An orphan that a rank forked has its command line too, but comes later.
+            pids.setdefault(int(arguments[-1].split(",")[0]), pid)
+    return pids
