@@ -72,6 +72,16 @@ def test_numbers_and_dicts(comm):
     assert comm.allreduce({}, MAXIMUM) == {}
 
 
+@pytest.mark.ranks(3)
+def test_twins_on_a_grid_beside_a_wildcard_receive(comm):
+    line = comm.icart((1, 3)).wait(20).isub(1).wait(20)
+    message = line.irecv()
+    request = line.iallreduce(matrices(comm.rank), MATMUL)
+    assert np.array_equal(request.wait(20), product(range(3)))
+    line.send(7, line.shift(0)[1])
+    assert message.wait(20) == 7
+
+
 @pytest.mark.ranks(5)
 def test_a_function_may_reuse_its_memory(comm):
     scratch = np.empty(3)

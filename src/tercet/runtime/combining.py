@@ -15,6 +15,7 @@ from tercet.runtime import executor, ops
 from tercet.runtime.executor import Piece, Transport
 from tercet.runtime.group import Group, Options
 from tercet.runtime.lowering import lower
+from tercet.runtime.messages import Courier
 from tercet.runtime.operands import Array, native
 from tercet.runtime.ops import Op
 from tercet.runtime.ordering import choose_for
@@ -27,8 +28,6 @@ _table = lru_cache(maxsize=64)(lower)
 
 def run(group: Group, options: Options, call: Call, inputs: Piece, outputs: Piece) -> None:
     """Combines each of `inputs` across the ranks, into `outputs` if this rank has any."""
-    from tercet.runtime.messages import Courier
-
     op = options.op
     assert isinstance(op, Op)
     size_bytes = sum(x.nbytes for x in inputs)
