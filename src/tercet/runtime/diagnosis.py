@@ -220,6 +220,10 @@ def _remedy(descriptions: list[str]) -> str:
     for option in ("root", "op", "algorithm"):
         if differ(rf"^.*\b{option}=([^,)]*)"):
             return f"Every rank must pass the same {option}."
+    if descriptions[0].startswith(("cart(", "sub(")) and differ(r"\(.*"):
+        return "Every rank must describe the same grid."
+    if differ(r"reproducible="):
+        return "Either every rank passes reproducible=True, or none does."
     if differ(r"weight="):
         return "Either every rank passes a weight, or none does."
     if any("({" in text for text in descriptions):
@@ -265,7 +269,7 @@ def _fate(rank: _Rank) -> str:
     if rank.abandoned is not None:
         reasons = {
             Fault.TIMEOUT: "a timeout",
-            Fault.INTERRUPTED: "an interruption",
+            Fault.INTERRUPTED: "an exception",
             Fault.DEADLOCK: "a deadlock",
             Fault.NO_MEMORY: "running out of memory",
         }
