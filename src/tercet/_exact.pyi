@@ -1,4 +1,4 @@
-"""Floats as integer digits that add exactly. cpp/exact/digits.hpp defines the digits.
+"""Floats as integer digits that add exactly. cpp/exact/grid.hpp defines the digits.
 
 A format is "float16", "bfloat16", "float32", "float64" or "longdouble". Values and results are
 the bytes of floats in that format. All arrays are contiguous vectors.
