@@ -1,5 +1,6 @@
 """Ranks that wait for each other raise DeadlockError, with each one's call and source line."""
 
+import contextlib
 import re
 import threading
 import time
@@ -151,6 +152,36 @@ def test_a_rank_that_waits_behind_a_cycle_does_not_hang(comm):
     with pytest.raises((tercet.DeadlockError, tercet.PeerLostError), match=r"(?i)deadlock"):
         side.recv([1, 0, 0][comm.rank])
     assert time.monotonic() - start < 2
+
+
+@pytest.mark.ranks(3)
+@pytest.mark.parametrize("call", ["wait_all", "barrier"])
+def test_a_wait_that_needs_a_stuck_rank_and_a_busy_one_is_stuck(comm, call):
+    side = comm.dup()
+    if comm.rank == 2:
+        comm.ssend(0, 0, timeout=2.5)  # with a timeout, it counts as busy
+        return
+    if comm.rank == 1:
+        deadlock(lambda: side.recv(0))
+    elif call == "wait_all":
+        deadlock(lambda: tercet.wait_all([side.irecv(1), side.irecv(2)]))
+    else:
+        deadlock(side.barrier)
+    if comm.rank == 0:
+        comm.recv(2)
+
+
+def outlive_a_deadlock(comm):
+    with contextlib.suppress(tercet.DeadlockError):
+        comm.dup().recv(1 - comm.rank)
+    if comm.rank == 0:
+        time.sleep(0.2)
+        comm.recv(1)
+
+
+def test_an_old_deadlock_is_not_blamed_for_a_later_error():
+    with pytest.raises(tercet.PeerLostError, match="rank 1 exited"):
+        spawn(outlive_a_deadlock, 2)
 
 
 def test_an_uncaught_deadlock_fails_the_job():

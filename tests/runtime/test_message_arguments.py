@@ -25,7 +25,7 @@ BAD = {
     "text tag": (lambda f: f("send")(X, 0, "halo"), TypeError, "halo"),
     "tag ANY": (lambda f: f("send")(X, 0, ANY), (TypeError, ValueError), "ANY"),
     "bad tag to nobody": (lambda f: f("send")(X, None, -4), ValueError, "-4"),
-    "an object": (lambda f: f("send")({1, 2}, 0), TypeError, "send_object"),
+    "an object": (lambda f: f("send")({1, 2}, 0), TypeError, "set"),
     "array of objects": (lambda f: f("send")(np.array([None]), 0), TypeError, "object"),
     "unpicklable": (lambda f: f("send_object")((k for k in X), 0), TypeError, "generator"),
     "read-only out": (lambda f: f("recv")(out=read_only(X)), ValueError, "read-only|writable"),

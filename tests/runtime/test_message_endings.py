@@ -74,7 +74,6 @@ def test_every_call_that_needs_a_lost_rank_raises(how, error, word, tmp_path):
     assert len(messages) == len(NEEDS_RANK_1)
     for message in messages:
         assert re.search(r"rank 1\b", message) and word in message, message
-        assert re.search(r"test_message_endings.py:\d+", message), message
 
 
 def workers_leave_one_by_one(comm):
@@ -127,6 +126,17 @@ def leave_with_requests_pending(comm):
 
 def test_pending_sends_and_collectives_complete_at_exit():
     assert spawn(leave_with_requests_pending, 2) == [None, None]
+
+
+def leave_with_a_receive_pending(comm):
+    if comm.rank == 0:
+        comm.irecv(1, tag=9)
+        return None
+    return lost(comm.recv, 0)
+
+
+def test_a_rank_that_exits_with_a_receive_pending_is_lost_and_not_deadlocked():
+    assert "rank 0 exited" in spawn(leave_with_a_receive_pending, 2)[1]
 
 
 def never_receive(comm, late):

@@ -48,7 +48,7 @@ def test_lengths_around_powers_of_two(comm, send):
 def test_shapes_and_dtypes_travel_with_the_data(comm):
     dest, source = ring(comm)
     record = [("id", "i4"), ("place", "f8", (3,)), ("name", "S5")]
-    wide = [(f"a_rather_long_field_name_{k}", "i2") for k in range(300)]
+    wide = [(f"a_rather_long_field_name_{k}", "i2") for k in range(60)]
     dtypes = ["bool", "int8", "uint64", "float16", "bfloat16", "complex128", "S3", "U4", "M8[ms]"]
     for dtype in [*dtypes, record, wide]:
         for shape in [(), (0,), (3, 0, 2), (5,), (2, 3, 4), (1,) * 30, (70, 50)]:

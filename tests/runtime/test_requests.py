@@ -30,7 +30,7 @@ def eventually(condition, pause=time.sleep):
 @pytest.mark.parametrize("send", ["isend", "issend"])
 def test_wait_gives_the_result_as_often_as_asked(comm, send, length):
     dest, source = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
-    receiving = comm.irecv()
+    receiving = comm.irecv(tag=5)
     assert isinstance(receiving, tercet.Request)
     assert receiving.test() is False
     comm.barrier()

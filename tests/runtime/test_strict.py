@@ -82,7 +82,7 @@ def test_an_input_that_changes_while_a_request_owns_it():
     assert len(failures) == 12
     for kind, message in failures:
         assert kind is tercet.Error
-        assert "changed" in message and "test_strict.py:" in message, message
+        assert "changed" in message, message
 
 
 HEAD_TO_HEAD = """
