@@ -94,7 +94,7 @@ def test_profile_of_a_job_with_a_straggler(tmp_path):
         for name, start, end in track:
             spent[name] += (end - start) / 1e9
         assert spent[longest] > 0.4
-        assert max(("computing", "waiting", "moving"), key=spent.get) == longest
+        assert max(("computing", "waiting", "moving"), key=spent.__getitem__) == longest
         assert [name for name, *_ in track].count("allreduce job.py:5") == 4
     assert sorted(path.name for path in tmp_path.iterdir()) == ["job.py", "trace.json"]
 

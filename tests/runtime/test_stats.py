@@ -50,7 +50,7 @@ def test_it_is_local_and_counts_a_wait_that_still_lasts():
     assert sum(row.waiting_s for row in stats.sites if row.method.startswith("recv")) > 0.2
 
 
-def stats_of(*ranks, board=b""):
+def stats_of(*ranks, board=b"", finished=False):
     """Each rank is (computing, waiting) at one site, and then its computing after that."""
 
     def ledger(rank):
@@ -58,7 +58,9 @@ def stats_of(*ranks, board=b""):
         rows = [("a.py:1", "barrier", 4, 0, computing, waiting, 0.001)]
         return rows + [("", "exit", 1, 0, seconds, 0.0, 0.0) for seconds in tail]
 
-    return read_stats(SimpleNamespace(ledger=ledger, board=lambda _: board), range(len(ranks)))
+    vitals = finished, finished, None, None, None
+    segment = SimpleNamespace(ledger=ledger, board=lambda _: board, vitals=lambda *_: vitals)
+    return read_stats(segment, range(len(ranks)))
 
 
 CASES = {
@@ -90,6 +92,11 @@ def test_totals_and_table():
     assert ["a.py:1", "barrier", "8", "0", "4.0000", "2.0000", "0.0020"] in lines
 
 
-def test_a_background_request_is_not_waiting():
-    wait = {"call": "irecv()", "site": "a.py:2", "since": 0.0, "background": True}
-    assert stats_of((1, 2), board=json.dumps({"waits": [wait]})).ranks[0].waiting_s == 2
+@pytest.mark.parametrize(
+    ("background", "finished", "waiting"), [(False, False, 102), (True, False, 2), (False, True, 2)]
+)
+def test_which_published_waits_count(background, finished, waiting):
+    wait = {"call": "recv()", "site": "a.py:2", "since": time.monotonic() - 100}
+    board = json.dumps({"waits": [wait | {"background": background}]})
+    stats = stats_of((1, 2), board=board, finished=finished)
+    assert stats.ranks[0].waiting_s == pytest.approx(waiting, abs=10)

@@ -74,7 +74,9 @@ def read_stats(segment: Segment, members: Iterable[int]) -> Stats:
 
 def read_waits(segment: Segment, member: int) -> list[dict[str, Any]]:
     """What a rank is asleep for. A rank publishes this only once it has slept for a while."""
-    board = segment.board(member)
+    _, finished, failure, _, _ = segment.vitals(member, 0)
+    # What a rank was waiting for when it was killed still counts, but not if it left in order.
+    board = b"" if finished or failure is not None else segment.board(member)
     return list(json.loads(board)["waits"]) if board else []
 
 

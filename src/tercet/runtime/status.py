@@ -87,7 +87,7 @@ def _rank(segment: _core.Segment, rank: int, started_as: int | None) -> Record:
     waits: list[Record] = [
         {key: wait[key] for key in ("call", "site", "communicator", "ranks", "background")}
         | {"seconds": max(0.0, now - wait["since"])}
-        for wait in ([] if gone or finished else read_waits(segment, rank))
+        for wait in ([] if gone else read_waits(segment, rank))
     ]
     blocking = [wait for wait in waits if not wait["background"]]
     detail = None

@@ -82,11 +82,11 @@ def _join(seat: Seat) -> Communicator:
     from tercet.runtime.communicator import attach
 
     crowded, strict = "crowded" in seat.modes, "strict" in seat.modes
+    if traced := "traced" in seat.modes:
+        from tercet.runtime import profiling  # Before joining, or it would count as computing.
     comm = attach(seat.segment, seat.rank, crowded=crowded, strict=strict)
-    if "traced" in seat.modes:
-        from tercet.runtime.profiling import Recorder
-
-        _own.recorder = Recorder(comm._group.engine)
+    if traced:
+        _own.recorder = profiling.Recorder(comm._group.engine)
     return comm
 
 

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 _ECHO_SECONDS = 0.1
 # By then a job that was told to stop has been swept, and only a stalled reader can hold us up.
 _LAST_RESORT_SECONDS = 3.0
+# Saving a full timeline takes several seconds more. A second Ctrl-C still cuts that short.
+_PROFILE_SECONDS = 60.0
 
 
 def run_script(
@@ -122,6 +124,8 @@ class _Launcher:
         from tercet.runtime.profiling import Timeline, chrome_trace
         from tercet.runtime.stats import read_stats
 
+        if self._signalled_at < math.inf:
+            signal.setitimer(signal.ITIMER_REAL, _PROFILE_SECONDS)
         job, say = self._job, self._stderr.say
         joined = {rank for rank in range(job.ranks) if job.segment.process_id(rank)}
         if joined:
