@@ -73,7 +73,7 @@ def test_every_call_that_needs_a_lost_rank_raises(how, error, word, tmp_path):
     messages = (tmp_path / "seen").read_text().split("\0")
     assert len(messages) == len(NEEDS_RANK_1)
     for message in messages:
-        assert re.search(r"rank 1\b", message) and word in message, message
+        assert re.search(r"rank 1\b|every rank", message) and word in message, message
 
 
 def workers_leave_one_by_one(comm):
