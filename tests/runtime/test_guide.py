@@ -37,6 +37,12 @@ def test_communicators(comm, example):
     check(comm, example)
 
 
+@pytest.mark.ranks(3)
+@examples("guarantees.md")
+def test_guarantees(comm, example):
+    check(comm, example)
+
+
 def check(comm, example):
     """A comment `# -> a | b | c` gives each rank's value, and `# -> a` that of all."""
     scope = {"np": np, "tercet": tercet, "comm": comm, "r": comm.rank}
