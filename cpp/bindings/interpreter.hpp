@@ -60,11 +60,25 @@ class Interpreter final : public Host {
     lock_.take_back();
     if (!std::exchange(watched_, false)) return;
     nanobind::error_scope pending;
-    try {
-      watcher_.attr("end")();
-    } catch (nanobind::python_error& error) {
-      if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();  // Raise it a little later.
+    // A signal handler may raise in there. The board must still be cleared, so that waits its turn.
+    for (int attempt = 0; attempt < 3; ++attempt) {
+      try {
+        watcher_.attr("end")();
+        return;
+      } catch (nanobind::python_error& error) {
+        if (attempt == 0) raised_ = nanobind::borrow(error.value());
+      }
     }
+  }
+
+  ~Interpreter() {
+    if (!raised_) return;
+    auto raise = [](void* exception) {
+      nanobind::object value = nanobind::steal(static_cast<PyObject*>(exception));
+      PyErr_SetObject(value.type().ptr(), value.ptr());
+      return -1;
+    };
+    Py_AddPendingCall(raise, raised_.release().ptr());
   }
 
  private:
@@ -94,6 +108,7 @@ class Interpreter final : public Host {
   nanobind::handle watcher_;
   const bool timed_;
   Describe describe_;
+  nanobind::object raised_;
   InterpreterLock lock_;
   double last_watch_ = 0;
   bool watched_ = false;

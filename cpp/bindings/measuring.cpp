@@ -89,7 +89,7 @@ Thread& Thread::current() {
 }
 
 Measured::Measured(Engine& engine, PyObject* method_name, int frames_up)
-    : thread(Thread::current()), engine_(engine), outermost_(!thread.in_call) {
+    : thread(Thread::current()), outermost_(!thread.in_call) {
   if (!outermost_) return;
   if (!thread.background) {
     const auto& site = find_site(method_name, frames_up);
@@ -98,6 +98,15 @@ Measured::Measured(Engine& engine, PyObject* method_name, int frames_up)
   thread.in_call = true;
   background_waited_ = background_waited;
   start_ = os::ticks();
+  if (engine.is_inherited()) return;
+  Site& site = *thread.site;
+  if (site.engine != &engine) {
+    site.row = &engine.own_block().ledger.row(site.label.text, site.method);
+    site.engine = &engine;
+  }
+  row_ = site.row;
+  // Now, so that a rank which this call releases can already see who was late.
+  if (thread.last_end) row_->computing += start_ - thread.last_end;
 }
 
 Measured::~Measured() {
@@ -107,20 +116,14 @@ Measured::~Measured() {
   if (std::exchange(thread.awaited_thread, false)) waited += background_waited - background_waited_;
   waited = std::min(waited, end - start_);
   thread.in_call = false;
-  if (engine_.is_inherited()) return;
+  if (!row_) return;
 
-  Site& site = *thread.site;
-  if (site.engine != &engine_) {
-    site.row = &engine_.own_block().ledger.row(site.label.text, site.method);
-    site.engine = &engine_;
-  }
-  Ledger::Row& row = *site.row;
+  Ledger::Row& row = *row_;
   row.bytes += std::exchange(thread.bytes, 0);
   if (thread.background) {  // This time overlaps the program's own, and costs it nothing.
     background_waited += waited;
   } else {
     ++row.calls;
-    if (thread.last_end) row.computing += start_ - thread.last_end;
     row.waiting += waited;
     row.moving += end - start_ - waited;
     thread.last_end = end;

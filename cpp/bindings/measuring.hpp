@@ -38,7 +38,7 @@ class Measured {
   Thread& thread;
 
  private:
-  Engine& engine_;
+  Ledger::Row* row_ = nullptr;
   const bool outermost_;
   uint64_t start_ = 0, background_waited_ = 0;
 };

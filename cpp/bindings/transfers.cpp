@@ -158,6 +158,7 @@ auto take_memory(Held& held) {
   if (held.transfer.state != Transfer::kDone || !held.transfer.memory) {
     throw nb::value_error("this transfer holds no memory");
   }
+  if (Thread& thread = Thread::current(); thread.in_call) thread.bytes += held.transfer.bytes;
   std::byte* memory = held.transfer.memory.release();
   nb::capsule owner(memory, [](void* address) noexcept { std::free(address); });
   return nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>(memory, {held.transfer.bytes}, owner);

@@ -33,12 +33,14 @@ class Wait {
     if (status != Status::kBlocked) return status;
     host_.let_go();
     if (!std::exchange(counted_, true)) engine_.waiters.fetch_add(1, std::memory_order_relaxed);
-    bool under_way = task_.is_under_way();
-    uint64_t start = os::ticks();
+    struct Stopwatch {
+      Host& host;
+      const bool counts;
+      const uint64_t start = os::ticks();
+      ~Stopwatch() { host.waited_ticks += counts ? os::ticks() - start : 0; }
+    } stopwatch{host_, !task_.is_under_way()};
     status = spin_and_yield();
-    if (status == Status::kBlocked) status = sleep();
-    if (!under_way) host_.waited_ticks += os::ticks() - start;
-    return status;
+    return status == Status::kBlocked ? sleep() : status;
   }
 
   // For a wait that never gets to sleep.

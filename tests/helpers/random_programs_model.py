@@ -238,7 +238,7 @@ def ends_unbuffered(program, seed):
             receives[step.comm, me].append(step)
             match((step.comm, me))
         for number in step.details.get("requests", []):
-            parts += requests.pop(number)
+            parts += requests.pop(number, [])  # A fault may have skipped it.
         if step.request is None:
             blockers[rank] = parts
         else:

@@ -49,7 +49,7 @@ def test_programs_make_every_call_in_both_forms():
 def test_programs_need_no_buffering(ranks):
     program = generate(0, ranks, 1000)
     assert all(ends_unbuffered(program, order) for order in range(3))
-    assert not ends_unbuffered(inject(program, "skip message", 0), 0)
+    assert not ends_unbuffered(inject(program, "skip collective", 0), 0)
 
 
 def test_the_model_rejects_wrong_outcomes():
