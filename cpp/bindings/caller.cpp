@@ -15,11 +15,6 @@ using namespace nb::literals;
 namespace tercet {
 namespace {
 
-[[noreturn]] void raise(nb::handle exception) {
-  PyErr_SetObject(exception.type().ptr(), exception.ptr());
-  throw nb::python_error();
-}
-
 // Operations keep their scratch memory, so they are used again. The interpreter lock guards this.
 std::vector<std::unique_ptr<Operation>> idle_operations;
 

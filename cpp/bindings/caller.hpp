@@ -84,6 +84,11 @@ struct Caller {
   std::unordered_map<ShortcutKey, Memo, ShortcutKey::Hash> memos;
 };
 
+[[noreturn]] inline void raise(nb::handle exception) {
+  PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  throw nb::python_error();
+}
+
 FlatView view_of(const nb::list& arrays, size_t least_bytes, bool written);
 // Most buffers are one plain run, which spares the engine a look-up for each block.
 Buffer buffer_of(const FlatView& view, size_t item_size);

@@ -5,6 +5,8 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include <set>
+
 #include "bindings/bindings.hpp"
 #include "bindings/interpreter.hpp"
 #include "engine/awaiting.hpp"
@@ -64,10 +66,13 @@ struct Held {
 nb::list describe(std::span<Held* const> helds) {
   constexpr const char* kRoles[] = {"send", "receive", "probe", "request"};
   nb::list waits;
+  std::set<std::pair<const Caller*, int>> seen;  // One for each peer is enough.
   for (Held* held : helds) {
     const Transfer& transfer = held->transfer;
     auto [peer, tag] = with_mailroom(
         held->engine(), [&](Mailroom&) { return std::pair(transfer.peer, transfer.tag); });
+    if (!seen.insert({&held->caller, transfer.role == Transfer::kSignal ? -2 : peer}).second)
+      continue;
     waits.append(nb::make_tuple(nb::find(&held->caller), kRoles[transfer.role],
                                 held->site->method.c_str(), held->site->label.text.c_str(), peer,
                                 tag));
@@ -218,6 +223,12 @@ bool transfer_plain(Caller& caller, Thread& thread, bool sends, PyArrayObject* a
       throw;
     }
   }
+  if (transfer.state == Transfer::kNoMemory) throw std::bad_alloc();
+  if (transfer.state == Transfer::kLost) {
+    nb::module_ diagnosis = nb::module_::import_("tercet.runtime.diagnosis");
+    nb::object call = diagnosis.attr("describe_transfer")(sends ? "send" : "receive", peer, tag);
+    raise(diagnosis.attr("lost_message")(nb::find(&caller), transfer.other_rank(), call));
+  }
   return transfer.state == Transfer::kDone;
 }
 
@@ -247,7 +258,7 @@ void bind_transfers(nb::module_& module) {
            [](const Held& self) {
              const Transfer& transfer = self.transfer;
              if (!transfer.is_over()) throw nb::value_error("the transfer is not over");
-             return nb::make_tuple(transfer.peer, transfer.tag,
+             return nb::make_tuple(transfer.other_rank(), transfer.tag,
                                    nb::bytes(transfer.form.data(), transfer.form.size()),
                                    transfer.bytes);
            })

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 
 namespace tercet {
 
@@ -35,7 +36,6 @@ Task::Status AnyTransfer::advance(bool insistent) {
 // The rank whose loss dooms a transfer, or -1. A wildcard outlasts the ranks that end in good
 // order.
 int AnyTransfer::lost_peer(const Transfer& transfer) const {
-  if (transfer.role == Transfer::kSignal) return -1;
   const Context& context = *transfer.context;
   if (engine_.abandonment(engine_.rank(), context.id)) return engine_.rank();
   if (int peer = transfer.peer; peer != Transfer::kAnyPeer) {
@@ -55,7 +55,10 @@ Task::Status AnyTransfer::examine() {
   std::vector<std::pair<Transfer*, int>> doomed;
   {
     std::lock_guard guard(engine_.lock());
+    std::set<std::pair<const Context*, int>> asked;
     for (Transfer* transfer : transfers_) {
+      if (transfer->role == Transfer::kSignal) continue;
+      if (!asked.insert({transfer->context, transfer->peer}).second) continue;
       if (int rank = lost_peer(*transfer); rank >= 0) doomed.push_back({transfer, rank});
     }
   }
@@ -65,8 +68,8 @@ Task::Status AnyTransfer::examine() {
   std::lock_guard guard(engine_.lock());
   auto [transfer, rank] = doomed.front();
   if (!transfer->is_over()) {
+    transfer->culprit = rank;
     engine_.mailroom().drop(*transfer, Transfer::kLost);
-    transfer->peer = rank;
   }
   engine_.pay_wakes();
   return Status::kComplete;

@@ -81,6 +81,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // this rank lent there, and none writes where it was invited to.
   void abandon(uint64_t context, Fault::Kind cause);
 
+  // Whether a rank may have changed or freed what it lent on a context. Ask after reading the loan.
+  bool has_taken_back(int rank, uint64_t context) const {
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return segment_.block(rank).vitals.phase == Vitals::kFailed || abandonment(rank, context);
+  }
   bool is_gone(int rank) const { return segment_.is_gone(rank); }
   bool abandonment(int rank, uint64_t context) const { return segment_.abandonment(rank, context); }
 

@@ -350,9 +350,7 @@ void Operation::release(int rank) {
   Inbox& inbox = engine_->inbox(rank);
   inbox.peek(envelope_.context, record);
   if (record.kind == Slot::kLoan || record.kind == Slot::kCopiedLoan) {
-    // A lender that gave up has its memory back, and may have changed it while we read.
-    std::atomic_thread_fence(std::memory_order_acquire);
-    if (engine_->abandonment(rank, envelope_.context)) throw Fault{Fault::kPeerLost, rank};
+    if (engine_->has_taken_back(rank, envelope_.context)) throw Fault{Fault::kPeerLost, rank};
   }
   inbox.release(envelope_.context);
   engine_->owe_wake(rank, Doorbell::kRoom);

@@ -28,7 +28,9 @@ bool advance(Engine& engine) {
 
 void Engine::tend() {
   if (!progress_started_.exchange(true)) {
-    std::thread([engine = shared_from_this()] { engine->make_progress(); }).detach();
+    // Never given back: on this thread, freeing the engine would need the interpreter lock.
+    new auto(shared_from_this());
+    std::thread([this] { make_progress(); }).detach();
   } else if (progress_asleep_.exchange(0)) {
     os::wake_all(progress_asleep_);
   }

@@ -166,10 +166,9 @@ void Mailroom::read_loan(Transfer& receive, const Letter& letter) {
   }
   write(receive, heap + letter.offer.loan, receive.bytes);
   // Once either side has given up, the sender has its memory back and may have changed it.
-  std::atomic_thread_fence(std::memory_order_acquire);
   uint64_t context = receive.context->id;
-  bool revoked =
-      engine_.abandonment(letter.source, context) || engine_.abandonment(engine_.rank(), context);
+  bool revoked = engine_.has_taken_back(letter.source, context) ||
+                 engine_.abandonment(engine_.rank(), context);
   finish(receive, revoked ? Transfer::kLost : Transfer::kDone);
 }
 

@@ -21,7 +21,7 @@ struct Transfer {
     kMisfit,     // The message is not what the receive can take, and stays queued.
     kNoMemory,   // Likewise, because there is no room for it.
     kWithdrawn,  // It has had no effect.
-    kLost,       // `peer` has gone or given up.
+    kLost,       // `culprit`, or else `peer`, has gone or given up.
   };
   // What a receive takes. The engine reads nothing of a form but this: its first byte is the kind
   // of value, which is kObject for a pickle, and the rest must equal the output's.
@@ -31,6 +31,7 @@ struct Transfer {
   static constexpr int64_t kAnyTag = -1;  // Lower tags are private, and no wildcard matches them.
 
   bool is_over() const { return state.load(std::memory_order_acquire) >= kDone; }
+  int other_rank() const { return culprit >= 0 ? culprit : peer; }
 
   const Context* context = nullptr;
   Role role = kSignal;
@@ -51,6 +52,7 @@ struct Transfer {
   };
   std::unique_ptr<std::byte, Free> memory;  // Where a receive that has no output puts the data.
 
+  int culprit = -1;
   size_t moved = 0;
   uint64_t id = 0;  // Of an offer, once it has gone.
   int claim = -1;   // Its word in the sender's `claims`, if it is withdrawable.

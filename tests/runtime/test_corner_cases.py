@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 import tracemalloc
 
 import numpy as np
@@ -103,3 +104,39 @@ def test_a_daemon_thread_may_be_waiting_when_its_rank_ends(tmp_path):
     job = subprocess.run(command, capture_output=True, text=True, timeout=30)
     assert job.returncode == 1
     assert "rank 1 exited without making collective #2" in job.stderr
+
+
+def test_a_loan_from_a_rank_that_has_failed_is_not_returned_as_data(tmp_path):
+    def program(comm):
+        if comm.rank == 0:
+            x = comm.empty(100_000)
+            x[:] = 5
+            comm.isend(x, 1)
+            raise RuntimeError("gone")
+        while not comm._group.engine.segment.vitals(0, 0)[0]:
+            time.sleep(0.01)
+        with pytest.raises(tercet.PeerLostError):
+            comm.recv(0)
+        (tmp_path / "refused").touch()
+
+    with pytest.raises(RuntimeError, match="gone"):
+        tercet.spawn(program, 2, timeout=30)
+    assert (tmp_path / "refused").exists()
+
+
+@pytest.mark.ranks(2)
+def test_both_halves_of_an_exchange_may_be_too_long(comm):
+    peer, x = 1 - comm.rank, np.arange(10_000.0) + comm.rank
+    with pytest.raises(tercet.TruncationError):
+        comm.sendrecv(x, peer, peer, out=np.empty(10))
+    x[:] = 0
+    assert np.array_equal(comm.recv(peer), np.arange(10_000.0) + peer)
+
+
+def test_a_pending_receive_hides_no_mismatch_at_exit():
+    def program(comm):
+        comm.irecv(1 - comm.rank, 99)
+        comm.broadcast(np.ones(1), root=comm.rank)
+
+    with pytest.raises(tercet.MismatchError, match="same root"):
+        tercet.spawn(program, 2, timeout=30)

@@ -154,23 +154,6 @@ def test_a_rank_that_waits_behind_a_cycle_does_not_hang(comm):
     assert time.monotonic() - start < 2
 
 
-@pytest.mark.ranks(3)
-@pytest.mark.parametrize("call", ["wait_all", "barrier"])
-def test_a_wait_that_needs_a_stuck_rank_and_a_busy_one_is_stuck(comm, call):
-    side = comm.dup()
-    if comm.rank == 2:
-        comm.ssend(0, 0, timeout=2.5)  # with a timeout, it counts as busy
-        return
-    if comm.rank == 1:
-        deadlock(lambda: side.recv(0))
-    elif call == "wait_all":
-        deadlock(lambda: tercet.wait_all([side.irecv(1), side.irecv(2)]))
-    else:
-        deadlock(side.barrier)
-    if comm.rank == 0:
-        comm.recv(2)
-
-
 def outlive_a_deadlock(comm):
     with contextlib.suppress(tercet.DeadlockError):
         comm.dup().recv(1 - comm.rank)

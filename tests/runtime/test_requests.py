@@ -227,7 +227,7 @@ def test_a_dropped_request_completes_and_then_frees_its_buffers(comm, length):
     sums = 2 * (want + data(comm.rank, (length,)))
     eventually(lambda: (out == want).all() and (total == sums).all())
     assert all((each == -1).all() for each in litter)
-    eventually(lambda: comm.iprobe(ANY, ANY) is None and alive() is None)
+    eventually(lambda: comm.irecv(None).test() and alive() is None)
 
 
 @pytest.mark.ranks(2)

@@ -82,7 +82,9 @@ class Watcher:
             error = self._sentence(own.since) or self._search()
         if error is None:
             return
-        if isinstance(error, DeadlockError):
+        with self._lock:
+            del self._sleepers[thread]  # This wait is accounted for.
+        if isinstance(error, DeadlockError) and not self.leaving:
             for wait in own.waits:
                 wait.context.failure = wait.context.failure or (DeadlockError, str(error))
                 wait.context.give_up(_core.Fault.DEADLOCK)
@@ -97,16 +99,27 @@ class Watcher:
             self._suspects = {}
             self._engine.post_board(b"")
 
-    def verdict(self) -> DeadlockError | None:
-        """The deadlock that another rank found this thread's last wait to be part of."""
-        return self._sentence(self._ended.get(threading.get_ident()))
+    def verdict(self, context: _core.Context) -> DeadlockError | None:
+        """The deadlock, if any, for which a peer was lost to this thread's last wait."""
+        if error := self._sentence(self._ended.pop(threading.get_ident(), None)):
+            return error
+        segment = self._engine.segment
+        for rank in context.members:  # This rank may have been waiting behind the cycle.
+            if segment.vitals(rank, context.id)[-1] == _core.Fault.DEADLOCK and (
+                text := segment.verdict(rank)
+            ):
+                self._engine.post_verdict(text)
+                return DeadlockError(json.loads(text)["report"])
+        return None
 
     def _sentence(self, since: float | None) -> DeadlockError | None:
+        """The deadlock that another rank found this rank's wait to be part of."""
         segment = self._engine.segment
         for rank in range(segment.ranks):
             if text := segment.verdict(rank):
                 verdict = json.loads(text)
                 if [self._engine.rank, since] in verdict["waits"]:
+                    self._engine.post_verdict(text)  # For those that wait behind this rank.
                     return DeadlockError(verdict["report"])
         return None
 

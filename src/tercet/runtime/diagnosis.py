@@ -56,19 +56,14 @@ class _Rank(NamedTuple):
         return self.finished or any(word is not None for word in words)
 
 
-def explain(
-    verdict: Callable[[], DeadlockError | None],
-    context: _core.Context,
-    fault: Fault | None,
-    culprit: int,
-) -> BaseException:
+def explain(context: _core.Context, fault: Fault | None, culprit: int) -> BaseException:
     """The exception for a fault, or with none, for a communicator that cannot be called."""
     if fault is None:
         return _refusal(context)
     if context.failure:  # Another thread's call, or the search for deadlocks, knows the cause.
         return _refusal(context)
     error: BaseException
-    if fault == Fault.PEER_LOST and (deadlock := verdict()):
+    if fault == Fault.PEER_LOST and (deadlock := context.watcher.verdict(context)):
         error = deadlock
     elif fault == Fault.INTERRUPTED:
         error = Error(f"{_own_call(context)} was interrupted by a signal")
@@ -88,7 +83,7 @@ def lost_message(context: _core.Context, member: int, call: str) -> BaseExceptio
     """The exception for a send or receive whose peer, the job's rank `member`, is lost."""
     if member == context.engine.rank:
         return _refusal(context)
-    if deadlock := context.watcher.verdict():
+    if deadlock := context.watcher.verdict(context):
         context.failure = context.failure or as_failure(deadlock)
         context.give_up(Fault.DEADLOCK)
         return deadlock

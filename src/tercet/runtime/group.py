@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -94,9 +93,8 @@ class Group:
         self.periodic = periodic  # For each axis, if the group is a grid.
         self.engine = engine
         home = residence.of(engine)
-        explain = partial(diagnosis.explain, home.watcher.verdict)
         self.context = _core.Context(
-            engine, context_id, members, explain, home.watcher, name, home.strict
+            engine, context_id, members, diagnosis.explain, home.watcher, name, home.strict
         )
         home.contexts.append(self.context)
         self.rank = members.index(engine.rank)

@@ -41,9 +41,11 @@ def leave(world: _core.Context, failure: str | None) -> None:
 def _finish_requests(engine: _core.Engine, home: residence.Residence) -> None:
     """A message that finds no partner is reported later. A collective's error is raised."""
     home.watcher.leaving = True
-    for request in list(home.requests):
+    # Receives come last: this rank's own sends may depend on them, but no more is expected of them.
+    for request in sorted(home.requests, key=lambda each: each._receive is not None):
+        request.cancel()
         error = wait_quietly(request)
-        if error is not None and request._is_collective:
+        if error is not None and request._is_reported:
             error.add_note(f"Nobody waited for this {request._call}.")
             raise error
     # The last thing to go may be the word to a sender that its message has been taken.

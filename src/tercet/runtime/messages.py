@@ -20,6 +20,7 @@ from tercet.runtime.results import Result, writable
 _MAX_TAG = 2**63 - 1
 _ANY = -1  # How the engine writes the wildcard.
 _PRIVATE_TAG = -2
+_REFUSED = (State.MISFIT, State.NO_MEMORY)
 _RAW = b"\0"  # The form of bytes that both ends already know how to read.
 
 
@@ -56,6 +57,7 @@ class Message:
         self.form, self.wants, self.synchronous = _RAW, Wants.ANY_ARRAY, False
         self.transfer: _core.Transfer | None = None
         self.status = Status()
+        self.is_orphaned = False  # A send that was withdrawn because its receive has failed.
         self._out: Any = None
         self._result: Result | None = None
 
@@ -64,7 +66,10 @@ class Message:
         message = cls(group, Role.SEND, dest, tag)
         if x is None and message.peer is None:
             return message
-        operand = read(x)
+        try:
+            operand = read(x)
+        except TypeError as error:
+            raise TypeError(f"{error}. For other values use send_object.") from None
         array = np.array(operand.source) if operand.is_number else operand.array
         message.arrays, message.form = [array], envelopes.encode(operand.kind, array)
         return message
@@ -150,14 +155,14 @@ class Message:
             return MismatchError(f"{message} is {form}, not an object. {stays}: take it with recv.")
         out = self.arrays[0]
         own = Form(Kind.ARRAY, native(out.dtype), out.shape)
-        return (TruncationError if status.nbytes > out.nbytes else MismatchError)(
+        return (TruncationError if math.prod(form.shape) > out.size else MismatchError)(
             f"{message} is {form} ({status.nbytes} bytes), but out is {own} ({out.nbytes} bytes)\n"
             f"{stays}. Receive it without out, or ask probe for its shape."
         )
 
 
 def complete(messages: Sequence[Message], deadline: float) -> list[Any]:
-    """Runs the messages of one blocking call. After an error, none has had half an effect."""
+    """Runs the messages of one blocking call. An exception undoes those that are not over."""
     try:
         for message in messages:
             message.start(blocking=True)
@@ -176,6 +181,8 @@ def _wait(messages: Sequence[Message], deadline: float) -> None:
         if any(transfer.state == State.LOST for transfer in transfers):
             for transfer in waiting:
                 transfer.undo()
+        elif len(transfers) == 2 and transfers[0].state in _REFUSED and transfers[1].withdraw():
+            messages[1].is_orphaned = True  # The peer may be refusing it in the same way.
         elif not _core.wait_any(waiting, deadline):
             # One that is already matched cannot be taken back, but its peer is there to finish it.
             withdrawn = [transfer for transfer in waiting if transfer.withdraw()]
@@ -193,6 +200,8 @@ def _timeout(messages: Sequence[Message], transfer: _core.Transfer) -> TimeoutEr
         text += ". Its other half had already taken a message, so the communicator is broken"
         context.failure = (TimeoutError, text)
         context.give_up(Fault.TIMEOUT)
+    elif any(each.transfer and each.transfer.state == State.DONE for each in messages):
+        text += ". Its send has gone, so repeat only the receive"
     return TimeoutError(text)
 
 
@@ -223,6 +232,8 @@ class Courier:
         state = transfer.state
         if state == State.LOST:
             raise diagnosis.lost_message(self._context, transfer.letter()[0], self._description)
+        if state == State.NO_MEMORY:
+            raise MemoryError(f"no memory is left for {self._description}")
         if state == State.MISFIT:
             raise MismatchError(f"ranks disagree on the sizes within {self._description}")
         return state == State.DONE

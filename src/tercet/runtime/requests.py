@@ -4,6 +4,7 @@ import math
 import threading
 import zlib
 from collections.abc import Callable, Generator, Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from tercet.runtime.messages import Message, Status
 from tercet.runtime.operands import Array, brief
 
 # An event loop is never blocked: it is handed back for ever longer pauses, up to this.
-_LONGEST_PAUSE = 2e-3
+_LONGEST_PAUSE = 0.02
+# How many requests wait_all watches at a time.
+_WINDOW = 16
 
 
 class Request:
@@ -29,7 +32,7 @@ class Request:
 
     _context: _core.Context
     _call: str
-    _is_collective = False
+    _is_reported = False  # Whether its error is raised at exit, if nobody has waited for it.
     _transfers: list[_core.Transfer]
     _finish: Callable[[], Any] | None
     _receive: Message | None
@@ -77,7 +80,7 @@ class Request:
         pause = 0.0
         while not self.test():
             yield from asyncio.sleep(pause).__await__()
-            pause = min(2 * pause + 1e-5, _LONGEST_PAUSE)
+            pause = min(1.1 * pause + 2e-5, _LONGEST_PAUSE)
         return self._outcome()
 
     def _check_process(self) -> None:
@@ -94,6 +97,7 @@ class Request:
             try:
                 self._value = self._finish()
                 if any(_checksum(array) != before for array, before in self._guarded):
+                    self._is_reported = True
                     raise Error(
                         f"an input of {self._call} was changed while its request owned it\n"
                         "Wait for the request before you write to the array, or pass a copy."
@@ -131,7 +135,7 @@ def start_messages(*messages: Message) -> Request:
     first, last = messages[0], messages[-1]
     context = first.group.context
     guarded = guard(context, last.arrays if last.role == Role.SEND else [])
-    for message in messages:
+    for message in reversed(messages):  # The send first: only its start can be refused.
         message.start(blocking=False)
     transfers = [message.transfer for message in messages if message.transfer is not None]
 
@@ -149,18 +153,14 @@ def guard(context: _core.Context, inputs: Iterable[Array]) -> list[tuple[Array, 
 
 
 def wait_all(requests: Iterable[Request], timeout: float | None = None) -> list[Any]:
-    """The results of all the requests, in order. The first error to occur is raised."""
+    """The results of all the requests, in order. An error in one is raised."""
     listed, deadline = _listed(requests), deadline_after(timeout)
 
     def wait() -> None:
-        waiting = listed
-        while waiting:
-            _wait_for_one(waiting, deadline)
-            over = {request for request in waiting if request._is_over()}
-            for request in waiting:
-                if request in over:
-                    request._outcome()
-            waiting = [request for request in waiting if request not in over]
+        rest = iter(listed)
+        window: list[Request] = []
+        while window := [*window, *islice(rest, _WINDOW - len(window))]:
+            window.pop(_wait_for_one(window, deadline))._outcome()
 
     if listed:
         listed[0]._context.engine.measure("wait_all", wait)

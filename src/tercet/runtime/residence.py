@@ -1,6 +1,7 @@
 """What all the communicators of one engine share."""
 
 from collections import deque
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from tercet import _core
@@ -24,12 +25,14 @@ class Residence:
 
     def keep(self, request: "Request") -> None:
         """Keeps a request's buffers alive, though the program may drop it."""
-        self.requests[request] = None
-        if len(self.requests) >= self._sweep_at:
-            for each in list(self.requests):
-                if each._is_over() and not each._context.broken:
-                    self.forget(each)
+        # The oldest are looked at each time, and all only when their number has doubled.
+        sweeps = len(self.requests) >= self._sweep_at
+        for each in list(self.requests) if sweeps else list(islice(self.requests, 16)):
+            if each._is_over() and not each._context.broken and not each._guarded:
+                self.forget(each)
+        if sweeps:
             self._sweep_at = max(64, 2 * len(self.requests))
+        self.requests[request] = None
 
     def forget(self, request: "Request") -> None:
         self.requests.pop(request, None)

@@ -30,6 +30,8 @@ def twin(
             raise TypeError(f"i{name} does not wait; give the timeout to its request's wait()")
         # A dict or list is taken as it is now, unless it is the one to be filled.
         now: Any = args if name == "broadcast" else [_snapshot(each) for each in args]
+        if name != "broadcast":
+            kwargs.update({key: _snapshot(kwargs[key]) for key in kwargs.keys() - {"out"}})
         _rehearse(self, written, now, kwargs)
         x = args[0] if args else kwargs.get("x", kwargs.get("rows"))
         is_input = self._context.strict and name not in ("broadcast", "split", "cart", "sub")

@@ -50,7 +50,7 @@ class Member:
     ) -> Request:
         job = Job(self._context, call)
         request = new_request(self._context, name, [job.signal], job.result, guarded)
-        request._is_collective = True
+        request._is_reported = True
         residence.of(self._group.engine).workers.submit(self._context, job)
         return request
 

@@ -160,3 +160,6 @@ def _run(messages: list[Message], timeout: object, status: Status | None = None)
     finally:  # Also after a misfit, whose status tells what would fit.
         if status is not None:
             vars(status).update(vars(messages[0].status))
+        if (send := messages[-1]).is_orphaned:  # It still goes, but the caller has its x back.
+            send.arrays = [array.copy() for array in send.arrays]
+            start_messages(send)
