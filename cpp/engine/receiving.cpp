@@ -10,6 +10,11 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "short forms are read from `chain`");
 
+// A message has no second array beside it in the cache, so it can stay there for longer.
+constexpr size_t kStreamedMessageBytes = 4 * kStreamingBytes;
+// For longer runs memcpy picks a method that is several times slower from another core's cache.
+constexpr size_t kLongestCopy = 256 << 10;
+
 bool matches(const Transfer& receive, const Letter& letter) {
   return (receive.peer == letter.source || receive.peer == Transfer::kAnyPeer) &&
          (receive.tag == letter.tag || (receive.tag == Transfer::kAnyTag && letter.tag >= 0));
@@ -28,10 +33,13 @@ void write(Transfer& receive, const std::byte* source, size_t bytes) {
   if (bytes == 0) return;
   if (receive.data.view) {
     receive.data.view->write(receive.moved, bytes, source);
-  } else if (receive.bytes >= kStreamingBytes) {
+  } else if (receive.bytes >= kStreamedMessageBytes) {
     copy_streaming(receive.data.plain + receive.moved, source, bytes);
   } else {
-    std::memcpy(receive.data.plain + receive.moved, source, bytes);
+    for (size_t at = 0; at < bytes; at += kLongestCopy) {
+      std::memcpy(receive.data.plain + receive.moved + at, source + at,
+                  std::min(kLongestCopy, bytes - at));
+    }
   }
   receive.moved += bytes;
 }

@@ -140,3 +140,18 @@ def test_a_pending_receive_hides_no_mismatch_at_exit():
 
     with pytest.raises(tercet.MismatchError, match="same root"):
         tercet.spawn(program, 2, timeout=30)
+
+
+def test_a_twin_can_be_a_ranks_first_call():
+    assert (
+        tercet.spawn(lambda comm: comm.iallgather_object(comm.rank).wait(), 2, timeout=30)
+        == [[0, 1]] * 2
+    )
+
+
+def test_a_rank_that_exits_with_a_send_pending_is_lost_not_deadlocked():
+    def program(comm):
+        comm.isend(np.ones(100_000), 0) if comm.rank else comm.barrier()
+
+    with pytest.raises(tercet.PeerLostError, match="rank 1 exited"):
+        tercet.spawn(program, 2, timeout=30)

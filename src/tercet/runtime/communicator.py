@@ -42,6 +42,7 @@ class Communicator(Nonblocking, Messages, Measuring, Objects, Splitting):
     - `timeout`: seconds, after which the call raises TimeoutError and breaks the communicator.
     - `algorithm`: "auto", a name, or a Schedule.
     - `weight`: with op="mean", this rank's weight w. The result is sum(w * x) / sum(w).
+    - `reproducible`: with a sum or mean, the correctly rounded result, whatever the algorithm.
     - `return_counts`: makes a v form return (result, counts).
     """
 

@@ -144,6 +144,7 @@ class Watcher:
             "awaited": f"{sum(1 << rank for rank in awaited):x}",
             "polls": {repr(sleeper.since): sleeper.polls for sleeper in sleepers.values()},
             "activity": activity,
+            "leaving": self.leaving,
             "stalled": asleep_workers < len(sleepers)
             and asleep_workers == self._workers.busy()
             and not any(sleeper.timed for sleeper in sleepers.values()),
@@ -162,8 +163,13 @@ class Watcher:
             earlier = self._suspects[rank]["polls"]
             if any(polls < earlier[key] + _POLLS for key, polls in board["polls"].items()):
                 return None
-        if free := [rank for rank, board in boards.items() if board["free"]]:
+        free = [rank for rank, board in boards.items() if board["free"]]
+        # A rank at its exit stops waiting, and the others then learn that it has gone.
+        if self.leaving and not free:
+            return DeadlockError(_report(boards))
+        if free:
             self._warn(boards, free)
+        if free or any(board["leaving"] for board in boards.values()):
             return None
         own = self._engine.rank
         if list(boards) == [own] and _awaited(boards[own]) - {own}:
@@ -192,7 +198,25 @@ class Watcher:
             boards[rank] = board
             unread += _awaited(board) - seen
             seen |= _awaited(board)
+        self._add_followers(boards, seen)
         return dict(sorted(boards.items()))
+
+    def _add_followers(self, boards: dict[int, Board], stuck: set[int]) -> None:
+        """Adds the ranks that wait only for stuck ones, so that all hear of it together."""
+        segment = self._engine.segment
+        texts = {rank: segment.board(rank) for rank in range(segment.ranks) if rank not in stuck}
+        others = {rank: json.loads(text) for rank, text in texts.items() if text}
+        while followers := {
+            rank: board
+            for rank, board in others.items()
+            if rank not in boards
+            and board["stalled"]
+            and not (board["free"] or board["leaving"] or segment.vitals(rank, 0)[0])
+            and _awaited(board) & boards.keys()
+            and _awaited(board) <= stuck | {rank}
+        }:
+            boards.update(followers)
+            stuck.update(followers)
 
     def _warn(self, boards: dict[int, Board], free: list[int]) -> None:
         if self._warned or time.monotonic() < self._suspected_at + _PATIENCE:

@@ -152,6 +152,15 @@ def _refusal(context: _core.Context) -> BaseException:
             f"{_name(context)} belongs to the process that this one was forked from. "
             "A child is not a rank: pass its results to its parent."
         )
+    # The thread that has just given the communicator up may still be finding out why.
+    cause = context.engine.segment.vitals(context.engine.rank, context.id)[-1]
+    deadline = time.monotonic() + 5 * _PATIENCE
+    while (
+        cause not in (None, Fault.INTERRUPTED)
+        and not context.failure
+        and time.monotonic() < deadline
+    ):
+        time.sleep(0.005)
     if context.failure:
         kind, message = context.failure
         return kind(f"{_name(context)} is broken by an earlier error: {message}")

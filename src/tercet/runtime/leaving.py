@@ -5,9 +5,9 @@ import time
 from collections import Counter
 
 from tercet import _core
-from tercet._errors import Error
+from tercet._errors import DeadlockError, Error
 from tercet.runtime import diagnosis, residence
-from tercet.runtime.requests import wait_quietly
+from tercet.runtime.requests import wait_while_possible
 
 _MOST_LINES = 8
 _REPLY_SECONDS = 1.0
@@ -41,11 +41,21 @@ def leave(world: _core.Context, failure: str | None) -> None:
 def _finish_requests(engine: _core.Engine, home: residence.Residence) -> None:
     """A message that finds no partner is reported later. A collective's error is raised."""
     home.watcher.leaving = True
-    # Receives come last: this rank's own sends may depend on them, but no more is expected of them.
-    for request in sorted(home.requests, key=lambda each: each._receive is not None):
-        request.cancel()
-        error = wait_quietly(request)
-        if error is not None and request._is_reported:
+    # A deadlock always takes in one of the program's own threads, so it has been raised before.
+    known = {
+        context for context in home.contexts if (context.failure or [None])[0] is DeadlockError
+    }
+    requests = list(home.requests)
+    # Receives are withdrawn only after the sends, which may depend on them.
+    wait_while_possible([request for request in requests if request._receive is None])
+    wait_while_possible([request for request in requests if not request.cancel()])
+    for request in requests:
+        if request._is_over():
+            request._settle()
+            error = request._error
+        else:
+            error = DeadlockError("this rank ended while a collective waited for the other ranks")
+        if error is not None and request._is_reported and request._context not in known:
             error.add_note(f"Nobody waited for this {request._call}.")
             raise error
     # The last thing to go may be the word to a sender that its message has been taken.

@@ -157,8 +157,8 @@ def _number(value: complex, kind: Kind) -> Operand:
 
 
 def _refuse_masked(x: object, name: str) -> None:
-    masked = sys.modules.get("numpy.ma")
-    if masked and isinstance(x, masked.MaskedArray):
+    # Another thread may be half-way through importing the module.
+    if isinstance(x, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise TypeError(f"{name} is a masked array, whose mask would be lost; use .filled()")
 
 

@@ -4,6 +4,7 @@ import math
 import threading
 import zlib
 from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from tercet import _core
 from tercet._core import Role, State
-from tercet._errors import Error, TimeoutError
+from tercet._errors import DeadlockError, Error, TimeoutError
 from tercet.runtime import residence
 from tercet.runtime.arguments import deadline_after
 from tercet.runtime.messages import Message, Status
@@ -178,14 +179,11 @@ def wait_any(requests: Iterable[Request], timeout: float | None = None) -> tuple
     return index, listed[index]._outcome()
 
 
-def wait_quietly(request: Request) -> BaseException | None:
-    """Waits for a request that nobody else will, and returns its error."""
-    try:
-        _wait_for_one([request], math.inf)
-    except Error as error:
-        return error
-    request._settle()
-    return request._error
+def wait_while_possible(requests: Sequence[Request]) -> None:
+    """Waits until each request is over, or those that are left never will be."""
+    with suppress(DeadlockError):
+        while waiting := [request for request in requests if not request._is_over()]:
+            _wait_for_one(waiting, math.inf)
 
 
 def _wait_for_one(requests: Sequence[Request], deadline: float) -> int:

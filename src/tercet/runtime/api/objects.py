@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tercet.runtime import object_collectives as jobs
 from tercet.runtime.api.base import Member
-from tercet.runtime.dispatch import collective
+from tercet.runtime.dispatch import call, collective
 from tercet.runtime.group import Options
 from tercet.runtime.selection import Algorithm
 from tercet.schedules.collectives import Collective
@@ -66,6 +66,7 @@ class Objects(Member):
         options = self._object_options(_C.SCATTER, algorithm, root, timeout)
         return jobs.scatter(self._group, options, objs)()
 
+    @call()
     def ibroadcast_object(
         self, obj: Any = None, root: int = 0, *, algorithm: Algorithm = "auto"
     ) -> "Request":
@@ -73,6 +74,7 @@ class Objects(Member):
         options = self._object_options(_C.BROADCAST, algorithm, root)
         return self._start("ibroadcast_object", jobs.broadcast(self._group, options, obj))
 
+    @call()
     def igather_object(
         self, obj: Any, root: int = 0, *, algorithm: Algorithm = "auto"
     ) -> "Request":
@@ -80,11 +82,13 @@ class Objects(Member):
         options = self._object_options(_C.GATHER, algorithm, root)
         return self._start("igather_object", jobs.gather(self._group, options, obj))
 
+    @call()
     def iallgather_object(self, obj: Any, *, algorithm: Algorithm = "auto") -> "Request":
         """Starts `allgather_object`. Arrays in obj must stay unchanged until it completes."""
         options = self._object_options(_C.ALLGATHER, algorithm)
         return self._start("iallgather_object", jobs.gather(self._group, options, obj))
 
+    @call()
     def iscatter_object(
         self, objs: Iterable[Any] | None = None, root: int = 0, *, algorithm: Algorithm = "auto"
     ) -> "Request":
