@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# The tests start thousands of ranks, and each would otherwise compile Tercet afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help setup setup-dev demo test sweep lint format benchmarks check-install python
 .NOTPARALLEL:
@@ -57,8 +59,9 @@ format: setup-dev
 
 # One missed target should not hide the others' figures.
 benchmarks: setup-dev
-	@status=0; for name in startup memory schedules packets peers; do \
-	  "$(BIN)/python" benchmarks/$$name.py || status=1; echo; done; exit $$status
+	@status=0; for name in startup memory idle reproducible schedules packets simulation peers \
+	    "peers --collective pingpong"; do set -- $$name; script=$$1; shift; \
+	  "$(BIN)/python" benchmarks/$$script.py "$$@" || status=1; echo; done; exit $$status
 
 check-install: python
 	"$(PYTHON)" tools/check_install.py
