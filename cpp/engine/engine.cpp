@@ -70,6 +70,7 @@ void Engine::abandon(uint64_t context, Fault::Kind cause) {
   entry.cause.store(cause);
   entry.context.store(context);
   vitals.abandonment_count.store(count + 1);
+  mailroom_->discard(context);
   // The caller may change lent memory as soon as we return: that must not be seen before this.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   segment_.wake_everyone();

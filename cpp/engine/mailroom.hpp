@@ -61,6 +61,8 @@ class Mailroom {
       }
     }
   }
+  // Drops the letters of a context that this rank has given up, so that they hold no credit.
+  void discard(uint64_t context);
   void forget(uint64_t context);
 
  private:
@@ -104,6 +106,7 @@ class Mailroom {
   void read_loan(Transfer& receive, const Letter& letter);
   void take_chunk(int peer, const Record& record);
   bool is_withdrawn(const Letter& letter) const;
+  void repay(const Letter& letter);
   void unlist(Transfer& receive);
   size_t& receives_from(int peer) {
     return peer == Transfer::kAnyPeer ? wildcards_ : peers_[peer].receives;

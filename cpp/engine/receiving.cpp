@@ -82,6 +82,7 @@ void Mailroom::unlist(Transfer& receive) {
 }
 
 void Mailroom::arrive(uint64_t context, const Letter& letter) {
+  if (engine_.abandonment(engine_.rank(), context)) return repay(letter);
   Mailbox& mailbox = mailboxes_[context];
   for (auto listed = mailbox.receives.begin(); listed != mailbox.receives.end();) {
     if (!matches(**listed, letter)) {
@@ -104,6 +105,20 @@ void Mailroom::arrive(uint64_t context, const Letter& letter) {
     kept.letter.data = kept.storage.get();
   }
   mailbox.letters.push_back(std::move(kept));
+}
+
+void Mailroom::repay(const Letter& letter) {
+  if (!letter.data) return;
+  uint64_t owed = peers_[letter.source].owed += cost(letter.offer.bytes);
+  Channel& channel = engine_.segment().channel(letter.source, engine_.rank());
+  channel.repaid.store(owed, std::memory_order_relaxed);
+}
+
+void Mailroom::discard(uint64_t context) {
+  auto found = mailboxes_.find(context);
+  if (found == mailboxes_.end()) return;
+  for (const Kept& kept : found->second.letters) repay(kept.letter);
+  found->second.letters.clear();
 }
 
 bool Mailroom::is_withdrawn(const Letter& letter) const {
@@ -139,9 +154,7 @@ Mailroom::Meeting Mailroom::meet(Transfer& receive, const Letter& letter) {
   Peer& peer = peers_[letter.source];
   if (letter.data) {
     write(receive, letter.data, receive.bytes);
-    peer.owed += cost(receive.bytes);
-    Channel& channel = engine_.segment().channel(letter.source, engine_.rank());
-    channel.repaid.store(peer.owed, std::memory_order_relaxed);
+    repay(letter);
     finish(receive);
     return Meeting::kTaken;
   }
