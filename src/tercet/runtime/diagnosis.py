@@ -253,7 +253,11 @@ def _peer_lost(context: _core.Context, culprit: int) -> PeerLostError:
         early = [rank for rank in lost if rank.latest < context.sequence]
         return troubled or early or [ranks[context.members.index(culprit)]]
 
-    ranks = _survey_until(context, lambda ranks: all(each.is_explained for each in causes(ranks)))
+    def is_complete(ranks: list[_Rank]) -> bool:
+        arrived = all(rank.is_out or rank.latest >= context.sequence for rank in ranks)
+        return arrived and all(rank.is_explained for rank in causes(ranks))
+
+    ranks = _survey_until(context, is_complete)
     lost = causes(ranks)[0]
     own = _own_entry(context)
     when = "before making" if lost.latest < own.sequence else "during"
