@@ -8,9 +8,8 @@
 namespace tercet {
 namespace {
 
-constexpr size_t kHugePage = 2 << 20;
-
-size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+using os::kHugePage;
+using os::round_up;
 
 size_t whole_pages(size_t bytes) { return round_up(std::max<size_t>(bytes, 1), os::page_size()); }
 

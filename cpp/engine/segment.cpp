@@ -23,7 +23,7 @@ struct alignas(kApart) Header {
   double time;
 };
 
-size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+using os::round_up;
 
 }  // namespace
 

@@ -26,7 +26,6 @@ namespace {
 // Linux's values, which older C libraries do not define. Older kernels just refuse the advice.
 constexpr int kPopulateWrite = 23;
 constexpr int kCollapse = 25;
-constexpr size_t kHugePage = 2 << 20;
 
 int forks = 0;
 [[maybe_unused]] const int fork_hook = pthread_atfork(nullptr, nullptr, [] { ++forks; });

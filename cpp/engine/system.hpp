@@ -7,6 +7,10 @@
 
 namespace tercet::os {
 
+inline constexpr size_t kHugePage = 2 << 20;
+
+inline size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+
 // Failures throw std::bad_alloc where memory ran out, and std::system_error otherwise.
 
 // A file that lives in memory, has no name, and vanishes with its last user.

@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 from tercet import _core
 from tercet._errors import DeadlockError, Error, PeerLostError
 from tercet.runtime.background import Workers
-from tercet.runtime.diagnosis import describe_transfer, rank_list, table
+from tercet.runtime.diagnosis import describe_transfer, table
+from tercet.runtime.launch.reports import name_ranks
 
 Board = dict[str, Any]
 
@@ -225,7 +226,7 @@ class Watcher:
         if self._engine.rank == min(_cycle(boards) or boards):
             print(
                 f"tercet: possible deadlock: {_report(boards)}\n"
-                f"Still waiting, because another thread of {rank_list(free)} could end it.",
+                f"Still waiting, because another thread of {name_ranks(free)} could end it.",
                 file=sys.stderr,
                 flush=True,
             )
@@ -261,7 +262,7 @@ def _report(boards: dict[int, Board]) -> str:
     problem = "waits for itself" if len(boards) == 1 else "wait for each other, and none can go on"
     arrows = " -> ".join(map(str, cycle if len(cycle) <= 16 else [*cycle[:14], "...", cycle[-1]]))
     ending = f"\nThe cycle is {arrows}." if len(cycle) > 2 else ""
-    return f"{rank_list(boards)} {problem}\n{_who_waits(boards)}{ending}"
+    return f"{name_ranks(boards)} {problem}\n{_who_waits(boards)}{ending}"
 
 
 def _who_waits(boards: dict[int, Board]) -> str:
@@ -270,7 +271,7 @@ def _who_waits(boards: dict[int, Board]) -> str:
             f"rank {rank}",
             wait["call"] + _unless_world(wait["communicator"]),
             wait["site"],
-            f"waits for {'any of ' * (len(wait['ranks']) > 1)}{rank_list(sorted(wait['ranks']))}",
+            f"waits for {'any of ' * (len(wait['ranks']) > 1)}{name_ranks(wait['ranks'])}",
         )
         for rank, board in boards.items()
         for wait in board["waits"]

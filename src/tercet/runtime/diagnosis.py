@@ -3,13 +3,13 @@
 import re
 import signal
 import time
-from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tercet import _core
 from tercet._core import Fault
 from tercet._errors import DeadlockError, Error, MismatchError, PeerLostError, TimeoutError
+from tercet.runtime.launch.reports import name_ranks
 
 # How long a report waits for ranks that are about to arrive, or for the launcher's word on a death.
 _PATIENCE = 0.2
@@ -296,7 +296,7 @@ def _timeout(context: _core.Context, awaited: int) -> TimeoutError:
     ranks, own = _survey(context), _own_entry(context)
     late = [rank.rank for rank in ranks if rank.latest < own.sequence] or [awaited]
     return TimeoutError(
-        f"{_title(context, own)} timed out waiting for {rank_list(late)}\n"
+        f"{_title(context, own)} timed out waiting for {name_ranks(late)}\n"
         f"{_who_called(ranks, own.sequence)}\n"
         "The communicator cannot be used again. Allow more time, or find what holds that up."
     )
@@ -331,7 +331,7 @@ def _who_called(ranks: list[_Rank], sequence: int) -> str:
         else:
             side = ("never made the call" if rank.is_out else "not there yet", "")
         sides.setdefault(side, []).append(rank.rank)
-    return table([(rank_list(members), *side) for side, members in sides.items()])
+    return table([(name_ranks(members), *side) for side, members in sides.items()])
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
@@ -339,12 +339,3 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)) for row in rows)
     return "\n".join(f"  {line}".rstrip() for line in lines)
-
-
-def rank_list(ranks: Iterable[int]) -> str:
-    """As in "rank 3" or "ranks 0-2, 5"."""
-    runs = [
-        [rank for _, rank in run] for _, run in groupby(enumerate(ranks), lambda p: p[1] - p[0])
-    ]
-    text = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    return f"rank {text}" if text.isdigit() else f"ranks {text}"

@@ -108,9 +108,9 @@ def estimate_packets(schedule: Schedule, network: Network, size: float) -> int:
 
 def check_packets(
     schedule: Schedule, network: Network, size: float, circuits: Circuits | None = None
-) -> None:
-    """Raise the `TooLargeError` with which `simulate_packets` would refuse this run, if any."""
-    _prepare(schedule, network, size, circuits)
+) -> Estimate:
+    """What a run would cost. Raises the `TooLargeError` of `simulate_packets`, if that would."""
+    return _prepare(schedule, network, size, circuits)[-1]
 
 
 def _prepare(

@@ -14,7 +14,7 @@ from tercet.proof import verifier
 from tercet.schedules.model import Schedule
 from tercet.simulation.analytic import Analysis, Timing, analyse
 from tercet.simulation.bounds import lower_bound
-from tercet.simulation.packet import _prepare, simulate_packets
+from tercet.simulation.packet import check_packets, simulate_packets
 from tercet.simulation.traffic import traffic
 
 NS_PER_US = 1000
@@ -184,7 +184,7 @@ class Simulator:
         """Raises ValueError if the run is past a limit of the packet model."""
         if self.model == "analytic":
             return Cost()
-        estimate = _prepare(self.schedule, self.network, size, self.circuits(size))[-1]
+        estimate = check_packets(self.schedule, self.network, size, self.circuits(size))
         return Cost(estimate.events, int(estimate.memory))
 
     def run(self, size: int, tick: Callable[[float], None] | None = None) -> Simulation:
