@@ -18,13 +18,13 @@ if TYPE_CHECKING:
     from tercet import authoring as authoring
     from tercet.algorithms.registry import schedule
     from tercet.formats.loading import load_schedule
+    from tercet.launch.joining import world
+    from tercet.launch.spawning import spawn
     from tercet.networks.network import Network
     from tercet.proof.faults import CounterexampleError
     from tercet.proof.verifier import Report, verify
     from tercet.runtime.cartesian import Cartesian
     from tercet.runtime.communicator import Communicator
-    from tercet.runtime.launch.joining import world
-    from tercet.runtime.launch.spawning import spawn
     from tercet.runtime.messages import ANY, Status
     from tercet.runtime.ops import Op
     from tercet.runtime.requests import Request, wait_all, wait_any
@@ -92,11 +92,11 @@ _HOMES = {
     "plan": "studies.planning",
     "schedule": "algorithms.registry",
     "simulate": "studies.simulating",
-    "spawn": "runtime.launch.spawning",
+    "spawn": "launch.spawning",
     "verify": "proof.verifier",
     "wait_all": "runtime.requests",
     "wait_any": "runtime.requests",
-    "world": "runtime.launch.joining",
+    "world": "launch.joining",
 }
 
 

@@ -1,6 +1,7 @@
 """The exceptions that Tercet raises. Bad arguments raise TypeError or ValueError instead."""
 
 import builtins
+from collections.abc import Iterable
 
 
 class Error(Exception):
@@ -34,3 +35,16 @@ class ScheduleError(Error):
 # Tracebacks and pickles should show the public name, as in "tercet.MismatchError".
 for _error in (Error, *Error.__subclasses__()):
     _error.__module__ = "tercet"
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """For example "rank 3", or "ranks 0-2, 5"."""
+    ordered = sorted(ranks)
+    runs: list[list[int]] = []
+    for rank in ordered:
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+    return f"rank {listed}" if len(ordered) == 1 else f"ranks {listed}"

@@ -10,8 +10,8 @@ import time
 import pytest
 from commands import run_command
 
-from tercet.runtime.launch import linux
-from tercet.runtime.status import survey_jobs
+from tercet.launch import linux
+from tercet.launch.status import survey_jobs
 
 SCRIPT = """\
 import sys, time, tercet

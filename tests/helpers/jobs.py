@@ -85,7 +85,7 @@ def _run_under_mpiexec(tests, folder, job):
     # Imported here, so that spawned ranks do not pay for pytest.
     import clusters
 
-    from tercet.runtime.launch.packing import write_call
+    from tercet.launch.packing import write_call
 
     size = sum(job.hosts)
     launcher = clusters.mpich(job.hosts) if job.launcher == "mpich" else clusters.open_mpi(size)
@@ -121,7 +121,7 @@ def _run_tests(comm, tests, folder):
 
 
 def _be_a_rank(call, size):
-    from tercet.runtime.launch.packing import read_call
+    from tercet.launch.packing import read_call
 
     comm = tercet.world()
     assert comm.size == int(size), f"started as one of {comm.size} ranks, not {size}"

@@ -11,10 +11,10 @@ import pytest
 
 import tercet
 from tercet import ANY
+from tercet.launch import joining
+from tercet.launch.segments import create_descriptor
 from tercet.runtime import residence
 from tercet.runtime.communicator import attach
-from tercet.runtime.launch import joining
-from tercet.runtime.launch.segments import create_descriptor
 
 
 def takes(pattern, letter):

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from tercet.runtime.launch.running import run_script
+from tercet.launch.running import run_script
 from tercet.runtime.profiling import Timeline, chrome_trace
 
 

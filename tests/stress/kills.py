@@ -27,7 +27,7 @@ from typing import NamedTuple
 
 import victim
 
-from tercet.runtime.launch import linux
+from tercet.launch import linux
 
 START_SECONDS = 60
 END_SECONDS = 20  # From the signal. The launcher's longest grace is 5 s.

@@ -42,7 +42,7 @@ TESTS = {
         "tests/simulation/test_packet_graph.py",
         "tests/integrations/mpi/test_collectives.py",
         "tests/integrations/mpi/test_messages.py",
-        "tests/runtime/launch/test_rendezvous.py::test_a_relay_reports_a_broken_connection",
+        "tests/launch/test_rendezvous.py::test_a_relay_reports_a_broken_connection",
         *runtime_tests("collectives layouts shared_arrays repeated_calls engine exact_terms exact"),
         *runtime_tests("messages requests subgroups bad_arguments mismatches random_programs"),
         *runtime_tests("staging growth"),

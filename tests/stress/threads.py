@@ -24,9 +24,9 @@ import random_programs_runner as runner
 from random_programs import generate
 from random_programs_model import check
 
+from tercet.launch.segments import create_descriptor
 from tercet.runtime import leaving, residence
 from tercet.runtime.communicator import attach
-from tercet.runtime.launch.segments import create_descriptor
 from tercet.runtime.relay import Relay
 
 SECONDS_PER_JOB = 300

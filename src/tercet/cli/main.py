@@ -76,7 +76,7 @@ def _dispatch(words: list[str]) -> object:
     match words:
         # The commonest line needs no parser, and loading Typer would hold up every rank.
         case ["run", "-n", ranks, script, *rest] if ranks.isdecimal() and script[:1] != "-":
-            from tercet.runtime.launch.running import run_script
+            from tercet.launch.running import run_script
 
             return run_script([script, *rest], int(ranks))
         case ["run", script, *rest] if script[:1] != "-" and {"-n", "-np", "--ranks"} & {*rest}:

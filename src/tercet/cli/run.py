@@ -62,7 +62,7 @@ def run(
       tercet run -n 4 --profile trace.json train.py
       tercet run -n 4 --mpi4py written_for_mpi.py
     """
-    from tercet.runtime.launch.running import run_script
+    from tercet.launch.running import run_script
 
     status = run_script(
         command,

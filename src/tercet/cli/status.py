@@ -25,9 +25,9 @@ def status(
       tercet status
       tercet status 4711 --json
     """
+    from tercet.launch.status import survey_jobs
     from tercet.report.records import json_text
     from tercet.report.status import status_text
-    from tercet.runtime.status import survey_jobs
 
     jobs = survey_jobs(pid)
     print(json_text(jobs) if as_json else status_text(jobs))

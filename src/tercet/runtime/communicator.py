@@ -72,7 +72,7 @@ class Communicator(Nonblocking, Messages, Measuring, Objects, Splitting):
         """
         if isinstance(inner := getattr(comm, "_comm", None), Communicator):  # Of tercet.MPI.
             return inner.dup()
-        from tercet.runtime.launch import mpi
+        from tercet.launch import mpi
 
         return mpi.wrap(comm)
 

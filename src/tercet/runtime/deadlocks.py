@@ -21,10 +21,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from tercet import _core
-from tercet._errors import DeadlockError, Error, PeerLostError
+from tercet._errors import DeadlockError, Error, PeerLostError, name_ranks
 from tercet.runtime.background import Workers
 from tercet.runtime.diagnosis import describe_transfer, table
-from tercet.runtime.launch.reports import name_ranks
 
 Board = dict[str, Any]
 

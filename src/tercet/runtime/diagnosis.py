@@ -8,8 +8,14 @@ from typing import NamedTuple
 
 from tercet import _core
 from tercet._core import Fault
-from tercet._errors import DeadlockError, Error, MismatchError, PeerLostError, TimeoutError
-from tercet.runtime.launch.reports import name_ranks
+from tercet._errors import (
+    DeadlockError,
+    Error,
+    MismatchError,
+    PeerLostError,
+    TimeoutError,
+    name_ranks,
+)
 
 # How long a report waits for ranks that are about to arrive, or for the launcher's word on a death.
 _PATIENCE = 0.2

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from tercet._files import write_file
 from tercet._inputs import read_bounded
 from tercet.algorithms import registry
-from tercet.runtime.launch import linux
+from tercet.launch import linux
 from tercet.schedules import jsontext
 from tercet.schedules.collectives import Collective, parse_collective
 from tercet.schedules.jsontext import Fault, Place

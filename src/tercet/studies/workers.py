@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
 
-from tercet.runtime.launch.cores import usable_cores
+from tercet.launch.cores import usable_cores
 
 # A job calls this now and then with the fraction of it that is done. It raises to stop the job.
 Tick = Callable[[float], None]

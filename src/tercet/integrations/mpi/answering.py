@@ -27,7 +27,7 @@ def answer_imports() -> None:
 
 def main() -> None:
     """`python -m tercet.MPI`: runs a program written for mpi4py, under any launcher."""
-    from tercet.runtime.launch.joining import world
+    from tercet.launch.joining import world
 
     world()  # First, because under mpiexec it needs the real mpi4py.
     answer_imports()
@@ -36,7 +36,7 @@ def main() -> None:
 
 def run_command_line() -> None:
     """Runs the script or module that this process's arguments name, as `__main__`."""
-    from tercet.runtime.launch import rank
+    from tercet.launch import rank
 
     is_module = sys.argv[1:2] == ["-m"]
     arguments = sys.argv[1 + is_module :]

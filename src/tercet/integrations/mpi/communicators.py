@@ -30,9 +30,9 @@ from tercet.integrations.mpi.messages import PointToPoint
 from tercet.integrations.mpi.objects import ObjectCollectives
 from tercet.integrations.mpi.pieces import PATIENT
 from tercet.integrations.mpi.requests import Request, request_of
+from tercet.launch.joining import world
 from tercet.runtime import subgroups
 from tercet.runtime.communicator import Communicator
-from tercet.runtime.launch.joining import world
 
 __all__ = [
     "COMM_NULL",

@@ -17,7 +17,7 @@ from tercet.integrations.mpi.constants import (
 )
 from tercet.integrations.mpi.errors import error
 from tercet.integrations.mpi.handles import Handle
-from tercet.runtime.launch.joining import world
+from tercet.launch.joining import world
 
 __all__ = ["GROUP_EMPTY", "GROUP_NULL", "Group"]
 

@@ -15,9 +15,9 @@ import torch.distributed as dist
 from tercet.integrations.torch.group import NAME, ProcessGroupTercet, checked_timeout
 from tercet.integrations.torch.store import Meeting
 from tercet.integrations.torch.wire import GlooWire
+from tercet.launch import joining
+from tercet.launch.rendezvous import form_group
 from tercet.runtime.communicator import Communicator
-from tercet.runtime.launch import joining
-from tercet.runtime.launch.rendezvous import form_group
 from tercet.runtime.relay import Relay
 
 _Place = tuple[dist.Store, int, int]  # With the rank and the size.

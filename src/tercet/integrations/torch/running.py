@@ -13,9 +13,9 @@ from tercet.integrations.torch.reductions import reduction
 from tercet.integrations.torch.steps import Step
 from tercet.integrations.torch.tensors import borrow
 from tercet.integrations.torch.work import Outcome, Queued
+from tercet.launch import joining
 from tercet.runtime import residence
 from tercet.runtime.communicator import Communicator
-from tercet.runtime.launch import joining
 from tercet.runtime.requests import Request
 
 

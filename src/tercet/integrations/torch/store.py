@@ -6,8 +6,7 @@ from datetime import timedelta
 
 from torch.distributed import PrefixStore, Store
 
-from tercet._errors import TimeoutError
-from tercet.runtime.launch.reports import name_ranks
+from tercet._errors import TimeoutError, name_ranks
 
 _LONGEST_PAUSE = 0.05
 

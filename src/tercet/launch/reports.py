@@ -3,7 +3,6 @@
 import marshal
 import os
 import struct
-from collections.abc import Iterable
 from typing import NamedTuple
 
 _SIZES = struct.Struct("QQ")
@@ -50,16 +49,3 @@ class Reader:
                 reports.append(report._replace(payload=bytes(view[middle:end])))
             del self._buffer[:end]
         return reports
-
-
-def name_ranks(ranks: Iterable[int]) -> str:
-    """For example "rank 3", or "ranks 0-2, 5"."""
-    ordered = sorted(ranks)
-    runs: list[list[int]] = []
-    for rank in ordered:
-        if runs and runs[-1][1] == rank - 1:
-            runs[-1][1] = rank
-        else:
-            runs.append([rank, rank])
-    listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
-    return f"rank {listed}" if len(ordered) == 1 else f"ranks {listed}"

@@ -19,7 +19,7 @@ import sys
 import time
 from contextlib import suppress
 
-from tercet.runtime.launch import linux
+from tercet.launch import linux
 
 EXIT = struct.Struct("iid")  # The rank, its return code, and the time on the monotonic clock.
 

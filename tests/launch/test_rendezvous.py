@@ -11,15 +11,15 @@ from pathlib import Path
 import pytest
 
 import tercet
-from tercet.runtime.launch import linux
-from tercet.runtime.launch.rendezvous import form_group
+from tercet.launch import linux
+from tercet.launch.rendezvous import form_group
 
 MEMBER = """
 import json, os, signal, sys, tercet, numpy as np
 from multiprocessing.connection import Connection
 from tercet.runtime.relay import Relay
-from tercet.runtime.launch import linux
-from tercet.runtime.launch.rendezvous import form_group
+from tercet.launch import linux
+from tercet.launch.rendezvous import form_group
 
 signal.alarm(20)
 rank, size, *sockets = map(int, sys.argv[1:])

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from tercet._errors import Error
-from tercet.runtime.launch import failures, foreign, reports
+from tercet.launch import failures, foreign, reports
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -64,11 +64,11 @@ def world() -> Communicator:
             if (seat := _own.seat) is not None:
                 _own.world = _join(seat)
             elif (launcher := foreign.mpi_launcher()) is not None:
-                from tercet.runtime.launch import mpi
+                from tercet.launch import mpi
 
                 _own.world = mpi.world(launcher)
             else:
-                from tercet.runtime.launch.segments import create_descriptor
+                from tercet.launch.segments import create_descriptor
 
                 _own.world = attach(create_descriptor(1), 0, crowded=False)
             leave_at_exit(_own.world)

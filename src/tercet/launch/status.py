@@ -6,10 +6,10 @@ import time
 from typing import Any
 
 from tercet import _core
-from tercet.runtime.launch import linux
-from tercet.runtime.launch.finding import RunningJob, running_jobs
-from tercet.runtime.launch.job import signal_name
-from tercet.runtime.launch.reports import name_ranks
+from tercet._errors import name_ranks
+from tercet.launch import linux
+from tercet.launch.finding import RunningJob, running_jobs
+from tercet.launch.job import signal_name
 from tercet.runtime.stats import read_stats, read_waits
 
 Record = dict[str, Any]

@@ -1,7 +1,7 @@
 import pytest
 
-from tercet.runtime.launch import linux
-from tercet.runtime.launch.cores import share_threads, usable_cores
+from tercet.launch import linux
+from tercet.launch.cores import share_threads, usable_cores
 
 V1 = ("4:cpuset:/\n3:cpu,cpuacct:/pod/box\n0::/\n", "cgroup cgroup rw,cpu,cpuacct")
 V2 = ("0::/pod/box\n", "cgroup2 cgroup2 rw")

@@ -24,12 +24,11 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 from tercet import _core
-from tercet._errors import Error, MismatchError, PeerLostError, TimeoutError
+from tercet._errors import Error, MismatchError, PeerLostError, TimeoutError, name_ranks
+from tercet.launch import joining, linux, segments
+from tercet.launch.cores import usable_cores
+from tercet.launch.failures import one_line
 from tercet.runtime import residence
-from tercet.runtime.launch import joining, linux, segments
-from tercet.runtime.launch.cores import usable_cores
-from tercet.runtime.launch.failures import one_line
-from tercet.runtime.launch.reports import name_ranks
 
 if TYPE_CHECKING:
     from tercet.runtime.communicator import Communicator

@@ -8,7 +8,7 @@ from types import TracebackType
 
 import tercet
 from tercet._errors import Error, PeerLostError
-from tercet.runtime.launch.reports import Report
+from tercet.launch.reports import Report
 
 _PACKAGE = os.path.dirname(tercet.__file__) + os.sep
 _LAUNCHER = os.path.dirname(__file__) + os.sep

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from tercet.runtime.launch import linux
+from tercet.launch import linux
 
-_KEEPER = "from tercet.runtime.launch.keeper import main; main()"
-_RANK = "from tercet.runtime.launch.rank import main; main()"
+_KEEPER = "from tercet.launch.keeper import main; main()"
+_RANK = "from tercet.launch.rank import main; main()"
 
 
 class RunningJob(NamedTuple):

@@ -13,16 +13,17 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tercet.runtime.launch import foreign
-from tercet.runtime.launch.job import (
+from tercet._errors import name_ranks
+from tercet.launch import foreign
+from tercet.launch.job import (
     FAILURE_GRACE_SECONDS,
     SIGNAL_GRACE_SECONDS,
     Job,
     check_ranks,
     signal_name,
 )
-from tercet.runtime.launch.output import Console
-from tercet.runtime.launch.reports import Report, name_ranks
+from tercet.launch.output import Console
+from tercet.launch.reports import Report
 
 if TYPE_CHECKING:
     from pathlib import Path

@@ -11,11 +11,11 @@ from contextlib import suppress
 from numbers import Real
 from typing import Any, TypeVar
 
-from tercet._errors import Error, PeerLostError, TimeoutError
-from tercet.runtime.launch import linux, packing
-from tercet.runtime.launch.job import FAILURE_GRACE_SECONDS, SIGNAL_GRACE_SECONDS, Job, check_ranks
-from tercet.runtime.launch.output import Console
-from tercet.runtime.launch.reports import Report, name_ranks
+from tercet._errors import Error, PeerLostError, TimeoutError, name_ranks
+from tercet.launch import linux, packing
+from tercet.launch.job import FAILURE_GRACE_SECONDS, SIGNAL_GRACE_SECONDS, Job, check_ranks
+from tercet.launch.output import Console
+from tercet.launch.reports import Report
 
 Result = TypeVar("Result")
 

@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any
 
 from tercet import _core
 from tercet._errors import Error
+from tercet.launch import failures, foreign, joining, rendezvous, sentinel
 from tercet.runtime import residence
-from tercet.runtime.launch import failures, foreign, joining, rendezvous, sentinel
 from tercet.runtime.operands import brief
 
 if TYPE_CHECKING:

@@ -17,11 +17,11 @@ from typing import TYPE_CHECKING, Self
 
 import tercet
 from tercet._errors import Error
-from tercet.runtime.launch import linux
-from tercet.runtime.launch.cores import share_threads, usable_cores
-from tercet.runtime.launch.keeper import EXIT
-from tercet.runtime.launch.output import Console
-from tercet.runtime.launch.reports import Reader, Report
+from tercet.launch import linux
+from tercet.launch.cores import share_threads, usable_cores
+from tercet.launch.keeper import EXIT
+from tercet.launch.output import Console
+from tercet.launch.reports import Reader, Report
 
 if TYPE_CHECKING:
     from tercet._core import Segment
@@ -108,7 +108,7 @@ class Job:
 
     def start(self, task: Sequence[str], shared: Sequence[int] = ()) -> None:
         """Start the ranks. `rank.main` reads the task, and inherits the `shared` descriptors."""
-        from tercet.runtime.launch import segments
+        from tercet.launch import segments
 
         self.segment = segments.create(self.ranks)
         self._resources.callback(self.segment.close)
@@ -308,6 +308,6 @@ def _python(module: str, *flags: str) -> list[str]:
     code = (
         # Without the working folder, whose files could hide the standard library's.
         f"import sys; sys.path[:] = [*filter(None, sys.path), {home!r}]; "
-        f"from tercet.runtime.launch.{module} import main; main()"
+        f"from tercet.launch.{module} import main; main()"
     )
     return [sys.executable, *flags, "-c", code]

@@ -13,8 +13,8 @@ from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import CodeType
 from typing import Any
 
-from tercet.runtime.launch import failures, joining
-from tercet.runtime.launch.reports import Report
+from tercet.launch import failures, joining
+from tercet.launch.reports import Report
 
 # How long a failed rank waits for its other threads. The peers hear of the failure only after it.
 _THREAD_SECONDS = 0.3
@@ -32,7 +32,7 @@ def main() -> None:
     task: Callable[[], None]
     pack_error = None
     if kind == "function":
-        from tercet.runtime.launch import packing
+        from tercet.launch import packing
 
         task, pack_error = partial(_run_function, shared[0]), packing.pack_error
     else:
@@ -180,7 +180,7 @@ def _execute(code: CodeType, names: dict[str, Any]) -> None:
 
 
 def _run_function(call: int) -> None:
-    from tercet.runtime.launch import packing
+    from tercet.launch import packing
 
     function, args, kwargs = packing.read_call(call)
     result = function(joining.world(), *args, **kwargs)

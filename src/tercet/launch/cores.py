@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from tercet.runtime.launch import linux
+from tercet.launch import linux
 
 # OpenBLAS, MKL and OpenMP all obey this variable, and each prefers its own where that is set.
 # Setting only this one therefore never overrides a choice of the user's.

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import tercet
-from tercet.runtime.launch import joining
+from tercet.launch import joining
 
 
 def test_a_lone_process_is_a_world_of_one(monkeypatch):

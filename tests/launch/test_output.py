@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tercet.runtime.launch.output import Console
+from tercet.launch.output import Console
 
 
 class Screen:
