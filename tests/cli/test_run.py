@@ -1,5 +1,6 @@
 """`tercet run`, from outside: real processes, real signals, and what is left afterwards."""
 
+import inspect
 import os
 import pty
 import select
@@ -13,9 +14,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
 import tercet
-from tercet.cli.main import main
+from tercet.cli.main import _read_run, build_app, main
+from tercet.launch import running
 
 DEADLINE = 20
 PRELUDE = "import atexit, os, signal, subprocess, sys, threading, time, tercet\n"
@@ -111,7 +114,7 @@ def test_the_program_sees_what_python_would_show_it(start, tmp_path, target):
             "print(vars(sys.modules['__main__']) is globals(), 'numpy' in sys.modules)\n"
         )
     words = ["-n", "7", "--help", "--", "-m", "two words", ""]
-    options = ["--grace", "1"] if target == ["app"] else []  # With an option, Typer parses.
+    options = ["--grace=1"] if target == ["app"] else []  # Only Typer reads this spelling.
     job = start("", 1, before=options, target=target, after=words)
     plain = subprocess.check_output(
         [sys.executable, *target, *words], cwd=tmp_path, text=True, timeout=DEADLINE
@@ -152,11 +155,42 @@ def test_version(capsys, monkeypatch):
     assert (ending.value.code, capsys.readouterr().out) == (0, "tercet 1.2.3\n")
 
 
-def test_the_launcher_loads_no_heavy_library(start):
-    profile = {"PYTHONPROFILEIMPORTTIME": "1"}
-    job = start("", 1, before=["--grace", "1"], join=False, env=profile).finish()
-    loaded = {line.rpartition("|")[2].strip() for line in job.err.splitlines()}
-    assert "typer" in loaded
+@pytest.mark.parametrize(
+    "line",
+    [
+        "-n 2 job.py -n 3 --strict -- x",
+        "--mpi4py -np 2 --strict --tag-output job.py",
+        "--ranks 2 -n 03 --grace .5 --profile trace.json -m package.module --help",
+        "-m --grace 2 -n 1 package",
+    ],
+)
+def test_a_line_means_the_same_with_and_without_typer(line, monkeypatch):
+    calls, signature = [], inspect.signature(running.run_script)
+
+    def record(*args, **kwargs):
+        call = signature.bind(*args, **kwargs)
+        call.apply_defaults()
+        calls.append(call.arguments)
+        return 0
+
+    monkeypatch.setattr(running, "run_script", record)
+    record(**_read_run(line.split()))
+    get_command(build_app(["run"])).main(["run", *line.split()], standalone_mode=False)
+    assert calls[0] == calls[1]
+
+
+def imported_by(job):
+    """The modules that each process of a job loaded: the launcher, the keeper, and one rank."""
+    lists = job.finish().err.split("| imported package\n")[1:]
+    assert job.status == 0, job.err
+    return [{line.rpartition("|")[2].strip() for line in each.splitlines()} for each in lists]
+
+
+@pytest.mark.parametrize("options", [["--mpi4py", "--strict", "--grace", "1"], ["--grace=1"]])
+def test_the_launcher_loads_no_heavy_library(start, options):
+    job = start("", 1, before=options, join=False, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = set().union(*imported_by(job))
+    assert ("typer" in loaded) == (options == ["--grace=1"])
     assert not loaded & {"numpy", "rich", "cloudpickle", "tercet.cli.bench"}
 
 

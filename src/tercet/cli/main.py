@@ -74,11 +74,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _dispatch(words: list[str]) -> object:
     match words:
-        # The commonest line needs no parser, and loading Typer would hold up every rank.
-        case ["run", "-n", ranks, script, *rest] if ranks.isdecimal() and script[:1] != "-":
+        case ["run", *rest] if arguments := _read_run(rest):
             from tercet.launch.running import run_script
 
-            return run_script([script, *rest], int(ranks))
+            return run_script(**arguments)
         case ["run", script, *rest] if script[:1] != "-" and {"-n", "-np", "--ranks"} & {*rest}:
             raise ValueError(
                 f"everything after {script!r} goes to the script, so put -n before it: "
@@ -91,6 +90,31 @@ def _dispatch(words: list[str]) -> object:
     from typer.main import get_command
 
     return get_command(app).main(words, "tercet", standalone_mode=False)
+
+
+def _read_run(words: list[str]) -> dict[str, Any] | None:
+    """The arguments of `run_script`, read without Typer, which takes as long to load as NumPy.
+
+    Gives None for any line that is not plainly right, so that help and errors come from Typer.
+    """
+    options: dict[str, Any] = {}
+    while words and words[0].startswith("-"):
+        match words:
+            case ["-n" | "-np" | "--ranks", count, *words] if count.isdecimal():
+                options["ranks"] = int(count)
+            case ["--grace", seconds, *words] if seconds.replace(".", "", 1).isdecimal():
+                options["grace"] = float(seconds)
+            case ["--profile", file, *words] if not file.startswith("-"):
+                from pathlib import Path
+
+                options["profile"] = Path(file)
+            case ["--mpi4py" | "--strict" | "--tag-output" as switch, *words]:
+                options[switch[2:].replace("-", "_")] = True
+            case ["-m", *words]:
+                options["module"] = True
+            case _:
+                return None
+    return {"command": words, **options} if words and "ranks" in options else None
 
 
 def _version() -> str:
