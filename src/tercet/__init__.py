@@ -1,8 +1,6 @@
 """Collective communication: one schedule, proved, simulated and run."""
 
 import os as _os
-from importlib import import_module as _import
-from typing import TYPE_CHECKING
 
 from tercet._errors import (
     DeadlockError,
@@ -14,6 +12,7 @@ from tercet._errors import (
     TruncationError,
 )
 
+TYPE_CHECKING = False  # Loading `typing` for it would hold up the start of every job.
 if TYPE_CHECKING:
     from tercet import authoring as authoring
     from tercet.algorithms.registry import schedule
@@ -103,13 +102,15 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        from importlib import import_module
+
         if name == "__version__":
-            return _import("importlib.metadata").version("tercet")
+            return import_module("importlib.metadata").version("tercet")
         if name == "authoring":
-            return _import("tercet.authoring")
+            return import_module("tercet.authoring")
         if name not in _HOMES:
             raise AttributeError(f"module 'tercet' has no attribute {name!r}")
-        value = globals()[name] = getattr(_import(f"tercet.{_HOMES[name]}"), name)
+        value = globals()[name] = getattr(import_module(f"tercet.{_HOMES[name]}"), name)
         return value
 
 

@@ -1,7 +1,10 @@
 """The exceptions that Tercet raises. Bad arguments raise TypeError or ValueError instead."""
 
 import builtins
-from collections.abc import Iterable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 
 class Error(Exception):
@@ -37,7 +40,7 @@ for _error in (Error, *Error.__subclasses__()):
     _error.__module__ = "tercet"
 
 
-def name_ranks(ranks: Iterable[int]) -> str:
+def name_ranks(ranks: "Iterable[int]") -> str:
     """For example "rank 3", or "ranks 0-2, 5"."""
     ordered = sorted(ranks)
     runs: list[list[int]] = []

@@ -1,7 +1,6 @@
 """How results look in a notebook. All text is escaped here, as names may come from files."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from html import escape
 
 # Notebooks have their own themes, so the only colours are ones that suit light and dark.
 _RULE = "1px solid #8885"
@@ -9,6 +8,8 @@ _COLOURS = ("#3d82e6", "#1aa67e", "#e8772a", "#9270e8", "#96826f")
 
 
 def _text(value: object) -> str:
+    from html import escape  # Its table of entities is kept off the start-up path.
+
     # A notebook takes what lies between two dollar signs for a formula, unless a tag parts them.
     return escape(str(value)).replace("$", "<span>$</span>")
 

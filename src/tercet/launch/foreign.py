@@ -1,7 +1,5 @@
 """Other launchers: telling that one has started this process, and whether MPI belongs to it."""
 
-from __future__ import annotations
-
 import os
 import sys
 from typing import NamedTuple

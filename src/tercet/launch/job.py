@@ -288,8 +288,7 @@ class Job:
         if self._keeper.wait() != 0:  # It could not sweep, so we do what we can.
             for process in linux.processes():
                 if process.session == self._keeper.pid:
-                    with suppress(ProcessLookupError, PermissionError):
-                        os.kill(process.pid, signal.SIGKILL)
+                    linux.try_signal(process.pid, signal.SIGKILL)
 
 
 def _allow_descriptors(count: int) -> None:

@@ -11,15 +11,21 @@ group, and a waiting rank must be able to yield to its peers.
 On its socket the keeper reads signal numbers, one byte each, and writes an EXIT for each rank.
 """
 
+# Every rank waits for these imports. `contextlib` and the enums of `signal` would double them.
+# ruff: noqa: SIM105
 import os
 import select
-import signal
 import struct
 import sys
 import time
-from contextlib import suppress
 
 from tercet.launch import linux
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal
 
 EXIT = struct.Struct("iid")  # The rank, its return code, and the time on the monotonic clock.
 
@@ -40,8 +46,9 @@ def main() -> None:
     keeper = _Keeper(control)
     try:
         keeper.start(seats, sys.argv[4:])
-        with suppress(ConnectionError):
-            keeper.watch(launcher)
+        keeper.watch(launcher)
+    except ConnectionError:  # The launcher has gone.
+        pass
     finally:
         keeper.sweep()
     os._exit(0)  # The launcher is waiting, and there is nothing to finalise.
@@ -79,8 +86,10 @@ class _Keeper:
                     os._exit(127)
             self._ranks[pid] = rank
             self._group = self._group or pid
-            with suppress(OSError):  # Both sides set the group, as either may run first.
+            try:  # Both sides set the group, as either may run first.
                 os.setpgid(pid, self._group)
+            except OSError:
+                pass
         for fd in descriptors:
             os.close(fd)
 
@@ -176,5 +185,4 @@ def _signal_descendants(number: int) -> None:
     while pending:
         pid = pending.pop()
         pending += children.pop(pid, [])
-        with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, number)
+        linux.try_signal(pid, number)

@@ -1,16 +1,16 @@
 """Everything in starting a job that only Linux has: prctl, /proc, cgroups and abstract sockets.
 
-The keeper imports this file before any rank can start, so its costlier imports are local.
+The keeper imports this file before any rank can start, so it loads little, not even `typing`.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     import socket
+    from collections.abc import Iterator
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -33,10 +33,9 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-class Process(NamedTuple):
-    pid: int
-    parent: int
-    session: int
+class Process:
+    def __init__(self, pid: int, parent: int, session: int) -> None:
+        self.pid, self.parent, self.session = pid, parent, session
 
 
 def processes() -> Iterator[Process]:
@@ -46,6 +45,14 @@ def processes() -> Iterator[Process]:
         fields = _read(f"/proc/{name}/stat").rpartition(")")[2].split()
         if fields and (fields[0] != "Z" or int(fields[17]) > 1):  # A zombie's threads may live.
             yield Process(int(name), int(fields[1]), int(fields[3]))
+
+
+def try_signal(pid: int, number: int) -> None:
+    """Signal a process, unless it has ended or is not ours to signal."""
+    try:
+        os.kill(pid, number)
+    except (ProcessLookupError, PermissionError):
+        return
 
 
 def kernel_id() -> str:

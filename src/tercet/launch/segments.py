@@ -4,8 +4,6 @@ Whoever makes the memory reads the table once and leaves it there. So ranks agre
 their environments differ or the file is rewritten while they start.
 """
 
-from __future__ import annotations
-
 import os
 
 from tercet._core import Segment
