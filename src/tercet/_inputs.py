@@ -33,3 +33,20 @@ def decode_loosely(content: bytes) -> str:
         return content.decode(encoding)
     except UnicodeDecodeError:
         return content.decode("cp1252", "replace")  # What Windows calls ANSI.
+
+
+def read_kernel_file(path: str) -> str:
+    """The text of a file under /proc or /sys, which is empty if it cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def processor_name() -> str:
+    for line in read_kernel_file("/proc/cpuinfo").splitlines():
+        key, _, value = line.partition(":")
+        if key.strip() in ("model name", "CPU part"):
+            return value.strip()
+    return os.uname().machine

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import tercet
-from tercet.launch import joining
+from tercet.launch import lifecycle
 
 
 def test_a_lone_process_is_a_world_of_one(monkeypatch):
@@ -16,7 +16,7 @@ def test_a_lone_process_is_a_world_of_one(monkeypatch):
 
 
 def test_torchruns_job_is_pointed_to_the_backend(monkeypatch):
-    monkeypatch.setattr(joining, "_own", joining._Membership())
+    monkeypatch.setattr(lifecycle, "own", lifecycle._Membership())
     monkeypatch.setenv("TORCHELASTIC_RUN_ID", "none")
     monkeypatch.setenv("WORLD_SIZE", "4")
     with pytest.raises(tercet.Error, match=r"(?s)WORLD_SIZE=4.*tercet.torch.*tercet run -n 4"):

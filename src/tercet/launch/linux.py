@@ -7,6 +7,9 @@ from __future__ import annotations
 
 import os
 
+from tercet._inputs import processor_name as processor_name
+from tercet._inputs import read_kernel_file as _read
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import socket
@@ -58,14 +61,6 @@ def try_signal(pid: int, number: int) -> None:
 def kernel_id() -> str:
     """A text that processes share if and only if they run on one host."""
     return _read("/proc/sys/kernel/random/boot_id").strip() or os.uname().nodename
-
-
-def processor_name() -> str:
-    for line in _read("/proc/cpuinfo").splitlines():
-        key, _, value = line.partition(":")
-        if key.strip() in ("model name", "CPU part"):
-            return value.strip()
-    return os.uname().machine
 
 
 def is_own_process(pid: int) -> bool:
@@ -138,14 +133,6 @@ def _cpu_cgroups(proc: str) -> Iterator[str]:
             for part in parts:
                 folder = f"{folder}/{part}"
                 yield folder
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            return os.fsdecode(file.read())
-    except OSError:
-        return ""
 
 
 def local_socket() -> socket.socket:

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from tercet import _core
 from tercet._errors import Error
-from tercet.launch import failures, foreign, joining, rendezvous, sentinel
+from tercet.launch import failures, foreign, lifecycle, rendezvous, sentinel
 from tercet.runtime import residence
 from tercet.runtime.operands import brief
 
@@ -121,7 +121,7 @@ def _on_finalize(*_: object) -> None:
     global _must_finalize
     _must_finalize = False
     if any(residence.of(each._group.engine).connection for each in _joined):
-        joining.leave_now(_joined)
+        lifecycle.leave_now(_joined)
 
 
 class _Job:

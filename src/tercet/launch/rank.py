@@ -13,7 +13,7 @@ from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import CodeType
 from typing import Any
 
-from tercet.launch import failures, joining
+from tercet.launch import failures, lifecycle
 from tercet.launch.reports import Report
 
 # How long a failed rank waits for its other threads. The peers hear of the failure only after it.
@@ -37,7 +37,7 @@ def main() -> None:
         task, pack_error = partial(_run_function, shared[0]), packing.pack_error
     else:
         task = partial(run_as_main, arguments, module=kind == "module")
-    joining.take_seat(joining.Seat(rank, segment, modes.split(","), reports, pack_error))
+    lifecycle.take_seat(lifecycle.Seat(rank, segment, modes.split(","), reports, pack_error))
     del sys.modules["__main__"].main, sys.modules["__main__"].sys
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
@@ -49,7 +49,7 @@ def main() -> None:
             if rank == 1 and kind != "function":  # Once, and only in a job of several ranks.
                 _warn_of_real_mpi()
     except UnusableError as error:
-        joining.tell_launcher(Report(rank, "unusable", status=2, summary=str(error)))
+        lifecycle.tell_launcher(Report(rank, "unusable", status=2, summary=str(error)))
         sys.exit(2)
     except BaseException as error:
         status = failures.exit_status(error)
@@ -71,7 +71,7 @@ def _warn_of_real_mpi() -> None:
 
 def _fail(error: BaseException, status: int, *, raised_again: bool) -> None:
     # The launcher prints tracebacks, in order, unless the script has its own way to show them.
-    seated = joining.is_seated()
+    seated = lifecycle.is_seated()
     shown_here = not seated or sys.excepthook is not sys.__excepthook__
     if isinstance(error, SystemExit):
         if not isinstance(error.code, int):
@@ -85,7 +85,7 @@ def _fail(error: BaseException, status: int, *, raised_again: bool) -> None:
             except Exception:
                 shown_here = False
     if seated:
-        joining.announce_failure(error, with_traceback=raised_again or not shown_here)
+        lifecycle.announce_failure(error, with_traceback=raised_again or not shown_here)
         _outrun_threads(status)
 
 
@@ -180,8 +180,8 @@ def _execute(code: CodeType, names: dict[str, Any]) -> None:
 
 
 def _run_function(call: int) -> None:
-    from tercet.launch import packing
+    from tercet.launch import joining, packing
 
     function, args, kwargs = packing.read_call(call)
     result = function(joining.world(), *args, **kwargs)
-    joining.tell_launcher(Report(0, "result", payload=packing.pack_result(result)))
+    lifecycle.tell_launcher(Report(0, "result", payload=packing.pack_result(result)))

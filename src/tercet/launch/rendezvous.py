@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, Any
 
 from tercet import _core
 from tercet._errors import Error, MismatchError, PeerLostError, TimeoutError, name_ranks
-from tercet.launch import joining, linux, segments
+from tercet.launch import lifecycle, linux, segments
 from tercet.launch.cores import usable_cores
 from tercet.launch.failures import one_line
 from tercet.runtime import residence
@@ -86,7 +86,7 @@ def form_group(
         residence.of(engine).connection = connection
         connection.start(engine)
         engine.start_progress()
-    joining.leave_at_exit(member.comm)
+    lifecycle.leave_at_exit(member.comm)
     return member.comm
 
 
