@@ -10,9 +10,9 @@ INPUT is read-only. OUTPUT starts as a copy of it and must end up holding the re
 numbers are scratch buffers, which start empty.
 """
 
-import hashlib
 import os
 import re
+from _blake2 import blake2b  # The same as hashlib's, without loading OpenSSL.
 from dataclasses import dataclass, fields
 from fractions import Fraction
 from functools import cached_property
@@ -267,7 +267,7 @@ class Schedule:
     @cached_property
     def digest(self) -> str:
         """A hash of all but the name, the same in every process and on every machine."""
-        content = hashlib.blake2b(f"{self.collective} {self.shape}".encode(), digest_size=16)
+        content = blake2b(f"{self.collective} {self.shape}".encode(), digest_size=16)
         for lane in self.lanes:
             group = lane.symmetry and (lane.symmetry.sides, " ".join(lane.symmetry.kinds))
             source_lists, source = lane._sources_in_use()
