@@ -3,6 +3,7 @@
 import inspect
 import os
 import pty
+import resource
 import select
 import signal
 import subprocess
@@ -192,6 +193,25 @@ def test_the_launcher_loads_no_heavy_library(start, options):
     loaded = set().union(*imported_by(job))
     assert ("typer" in loaded) == (options == ["--grace=1"])
     assert not loaded & {"numpy", "rich", "cloudpickle", "tercet.cli.bench"}
+
+
+def test_the_keeper_and_a_rank_load_only_what_they_need(start):
+    job = start("comm.allreduce(1)", 1, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    _, keeper, rank = imported_by(job)
+    assert "tercet.launch.keeper" in keeper
+    assert not keeper & {"typing", "enum", "collections", "contextlib", "re", "site"}
+    assert not rank & {"html", "msgspec", "cloudpickle", "importlib.metadata"}
+
+
+def test_the_limit_on_open_files_is_raised_or_named(start):
+    def limit(soft, hard):
+        return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))}
+
+    job = start("print('here')", 8, join=False, **limit(24, 200)).finish()
+    assert (job.status, job.lines) == (0, ["here"] * 8)
+    job = start("", 512, join=False, **limit(24, 200)).finish()
+    assert job.status == 2
+    assert "512 ranks need 3328 open files, but the limit (ulimit -Hn) is 200" in job.err
 
 
 def test_lines_stay_whole_and_in_order(start):

@@ -1,7 +1,7 @@
 import pytest
 
 from tercet.launch import linux
-from tercet.launch.cores import share_threads, usable_cores
+from tercet.launch.cores import patience, share_threads, usable_cores
 
 V1 = ("4:cpuset:/\n3:cpu,cpuacct:/pod/box\n0::/\n", "cgroup cgroup rw,cpu,cpuacct")
 V2 = ("0::/pod/box\n", "cgroup2 cgroup2 rw")
@@ -32,6 +32,12 @@ def test_the_quota_is_the_tightest_above_this_process(tmp_path, version, root, f
 def test_usable_cores_respect_affinity_and_quota(monkeypatch, quota, cores):
     monkeypatch.setattr(linux, "cpu_quota", lambda: quota)
     assert usable_cores(range(8)) == cores
+
+
+@pytest.mark.parametrize(("ranks", "factor"), [(1, 1), (32, 1), (512, 16)])
+def test_waits_grow_only_on_crowded_cores(monkeypatch, ranks, factor):
+    monkeypatch.setattr("tercet.launch.cores.usable_cores", lambda: 2)
+    assert patience(ranks) == factor
 
 
 def test_a_nested_job_shares_out_its_ranks_share_but_never_the_users_choice():

@@ -33,6 +33,17 @@ def test_a_partial_line_shows_soon_and_holds_others_back_until_it_ends():
     assert screen.text == b"first\nLoading... done\nsecond\n"
 
 
+def test_patience_keeps_the_line_of_a_rank_that_waits_for_a_core():
+    screen = Screen()
+    screen.console.patience = 16
+    screen.write(0, b"first")
+    screen.wait(1)
+    screen.write(1, b"second\n")
+    screen.wait(5)
+    screen.write(0, b"\n")
+    assert screen.text == b"first\nsecond\n"
+
+
 def test_a_line_that_stays_open_is_ended_for_the_others():
     screen = Screen(tagged=True)
     screen.write(0, b"Name? ")

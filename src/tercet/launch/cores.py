@@ -18,6 +18,11 @@ def usable_cores(allowed: Collection[int] | None = None) -> int:
     return cores if quota is None else max(1, min(cores, int(quota)))
 
 
+def patience(ranks: int) -> float:
+    """The factor on the launcher's waits. One core can end about 16 ranks in a second."""
+    return max(1.0, ranks / (16 * usable_cores()))
+
+
 def share_threads(environment: Mapping[str, str], ranks: int, cores: int) -> dict[str, str]:
     """The ranks' environment, in which their thread pools together fill the cores once."""
     if threads := environment.get(_THREADS):

@@ -13,22 +13,20 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from operator import index
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import tercet
+from tercet._core import Segment
 from tercet._errors import Error
-from tercet.launch import linux
-from tercet.launch.cores import share_threads, usable_cores
+from tercet.launch import linux, segments
+from tercet.launch.cores import patience, share_threads, usable_cores
 from tercet.launch.keeper import EXIT
 from tercet.launch.output import Console
 from tercet.launch.reports import Reader, Report
 
-if TYPE_CHECKING:
-    from tercet._core import Segment
-
 # How long ranks have to end by themselves after a failure, and after Ctrl-C or SIGTERM.
-FAILURE_GRACE_SECONDS = 1.0
-SIGNAL_GRACE_SECONDS = 5.0
+_FAILURE_GRACE_SECONDS = 1.0
+_SIGNAL_GRACE_SECONDS = 5.0
 _TERMINATE_SECONDS = 0.3
 # A signal handler may set a deadline while the loop sleeps, so it never sleeps for longer.
 _NAP_SECONDS = 0.25
@@ -60,7 +58,7 @@ def signal_name(number: int) -> str:
 class Job:
     """The processes of one job. Leaving the `with` block ends whatever is left of them."""
 
-    segment: "Segment"  # The shared memory, from `start` until the block is left.
+    segment: Segment  # The shared memory, from `start` until the block is left.
 
     def __init__(
         self,
@@ -68,7 +66,7 @@ class Job:
         stdout: Console,
         stderr: Console,
         *,
-        grace: float = FAILURE_GRACE_SECONDS,
+        grace: float | None = None,
         strict: bool = False,
         traced: bool = False,
         mpi4py: bool = False,
@@ -81,13 +79,15 @@ class Job:
         self.stopped: set[int] = set()  # Ranks that our own signals ended.
         self._failures: dict[int, Report] = {}
         self._consoles = [stdout] if stdout is stderr else [stdout, stderr]
-        self._grace = grace
+        self.patience = stdout.patience = stderr.patience = patience(ranks)
+        self.failure_grace = _FAILURE_GRACE_SECONDS * self.patience if grace is None else grace
+        self.signal_grace = _SIGNAL_GRACE_SECONDS * self.patience if grace is None else grace
         self._modes = {"strict": strict, "traced": traced, "mpi4py": mpi4py}
         self._on_failure = on_failure
         self._resources = ExitStack()
-        self._selector = self._resources.enter_context(selectors.PollSelector())
+        self._selector = self._resources.enter_context(selectors.EpollSelector())
         self._outputs: dict[int, list[int]] = {}  # Each rank's pipes of output.
-        self._reports: list[int] = []  # Each rank's pipe of reports.
+        self._reports: set[int] = set()  # Each rank's pipe of reports.
         self._control: socket.socket | None = None
         self._exits = b""
         self._keeper_gone = False
@@ -108,11 +108,9 @@ class Job:
 
     def start(self, task: Sequence[str], shared: Sequence[int] = ()) -> None:
         """Start the ranks. `rank.main` reads the task, and inherits the `shared` descriptors."""
-        from tercet.launch import segments
-
         self.segment = segments.create(self.ranks)
         self._resources.callback(self.segment.close)
-        _allow_descriptors(6 * self.ranks)  # Both ends of three pipes.
+        _allow_descriptors(self.ranks, 2 * (len(self._consoles) + 1))  # Both ends of each pipe.
         cores = usable_cores()
         modes = {**self._modes, "crowded": self.ranks > cores}
         with ExitStack() as theirs:  # The ends that only the children keep.
@@ -194,7 +192,7 @@ class Job:
         now = time.monotonic()
         if now >= self._terminate_at:
             self._terminate_at = math.inf
-            self.stop(signal.SIGTERM, _TERMINATE_SECONDS)
+            self.stop(signal.SIGTERM, _TERMINATE_SECONDS * self.patience)
         if now >= self._kill_at:
             self._kill_at = math.inf
             self.send_signal(signal.SIGKILL)
@@ -214,7 +212,7 @@ class Job:
         outputs = [pipe(partial(console.feed, rank)) for console in self._consoles]
         self._outputs[rank] = [reader for reader, _ in outputs]
         reports = pipe(partial(self._hear_rank, Reader()))
-        self._reports.append(reports[0])
+        self._reports.add(reports[0])
         return [outputs[0][1], outputs[-1][1], reports[1]]
 
     def _read(self, fd: int) -> bool:
@@ -250,15 +248,16 @@ class Job:
     def _hear_keeper(self, data: bytes) -> None:
         self._keeper_gone |= not data
         self._exits += data
-        while len(self._exits) >= EXIT.size:
-            rank, code, when = EXIT.unpack_from(self._exits)
-            self._exits = self._exits[EXIT.size :]
+        whole = len(self._exits) - len(self._exits) % EXIT.size
+        exits, self._exits = list(EXIT.iter_unpack(self._exits[:whole])), self._exits[whole:]
+        for rank, code, _ in exits:
             self.segment.report_exit(rank, code)
             self.running.discard(rank)
-            if code == 0:
-                continue
-            for fd in self._reports:  # Its own account, or an earlier failure, may be unread.
-                self._drain(fd)
+        if failed := [(rank, code, when) for rank, code, when in exits if code]:
+            for key, _ in self._selector.select(0):
+                if key.fd in self._reports:  # Their accounts, or an earlier failure, may be unread.
+                    self._drain(key.fd)
+        for rank, code, when in failed:
             if code < 0 and when >= self._signalled_at:
                 self.stopped.add(rank)
             elif code < 0:
@@ -273,7 +272,7 @@ class Job:
         if failure.time >= self._signalled_at:
             failure = failure._replace(secondary=True)
         elif not self._failures:
-            self._terminate_at = min(self._terminate_at, time.monotonic() + self._grace)
+            self._terminate_at = min(self._terminate_at, time.monotonic() + self.failure_grace)
         self._failures[failure.rank] = failure
         for fd in self._outputs[failure.rank]:
             self._drain(fd)
@@ -291,14 +290,16 @@ class Job:
                     linux.try_signal(process.pid, signal.SIGKILL)
 
 
-def _allow_descriptors(count: int) -> None:
+def _allow_descriptors(ranks: int, each: int) -> None:
     """Raise the soft limit on open files, which at the usual 1024 would stop at 170 ranks."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = count + 256  # The rest is for what is open already.
-    if 0 <= soft < wanted:
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard)
+    wanted = ranks * each + 256  # The rest is for what is open already.
+    if ranks * each >= hard:
+        raise OSError(
+            f"{ranks} ranks need {wanted} open files, but the limit (ulimit -Hn) is {hard}"
         )
+    if soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), hard))
 
 
 def _python(module: str, *flags: str) -> list[str]:

@@ -12,7 +12,6 @@ On its socket the keeper reads signal numbers, one byte each, and writes an EXIT
 """
 
 # Every rank waits for these imports. `contextlib` and the enums of `signal` would double them.
-# ruff: noqa: SIM105
 import os
 import select
 import struct
@@ -75,10 +74,14 @@ class _Keeper:
         for fd in descriptors:
             os.set_inheritable(fd, False)
         keeper = os.getpid()
+        # Ranks wait until all are forked. If they ran, hundreds of them would starve this loop.
+        gate, gate_holder = os.pipe()
         for rank, seat in enumerate(seats):
             pid = os.fork()
             if pid == 0:
                 try:
+                    os.close(gate_holder)
+                    os.read(gate, 1)
                     self._become_rank(rank, seat, command, keeper)
                 except OSError as error:
                     print(f"tercet: cannot start rank {rank}: {error}", file=sys.stderr)
@@ -86,15 +89,11 @@ class _Keeper:
                     os._exit(127)
             self._ranks[pid] = rank
             self._group = self._group or pid
-            try:  # Both sides set the group, as either may run first.
-                os.setpgid(pid, self._group)
-            except OSError:
-                pass
-        for fd in descriptors:
+            os.setpgid(pid, self._group)
+        for fd in (*descriptors, gate, gate_holder):
             os.close(fd)
 
     def _become_rank(self, rank: int, seat: list[int], command: list[str], keeper: int) -> None:
-        os.setpgid(0, self._group)
         linux.signal_on_parent_death(signal.SIGKILL)
         if os.getppid() != keeper:
             return

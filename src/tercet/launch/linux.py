@@ -1,4 +1,4 @@
-"""Everything in starting a job that only Linux has: prctl, /proc, cgroups and abstract sockets.
+"""What starting a job needs of Linux: prctl, /proc, cgroups and abstract sockets.
 
 The keeper imports this file before any rank can start, so it loads little, not even `typing`.
 """
@@ -88,11 +88,6 @@ def open_anonymous_file(pid: int, fd: int, name: str) -> int:
     if os.readlink(path) != f"/memfd:{name} (deleted)":  # The number has been used again.
         raise FileNotFoundError(path)
     return os.open(path, os.O_RDWR)
-
-
-def anonymous_file(name: str) -> int:
-    """A descriptor of a file that has no path, and so cannot be left behind."""
-    return os.memfd_create(name)
 
 
 def allowed_cores() -> set[int]:

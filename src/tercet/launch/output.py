@@ -23,6 +23,7 @@ class Console:
         tagged: bool = False,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self.patience = 1.0  # Stretches both waits, for ranks that seldom get a core.
         self._write = write
         self._tagged = tagged
         self._clock = clock
@@ -69,10 +70,10 @@ class Console:
     def _free_at(self) -> float:
         if self._open is None or self._open in self._ended:
             return float("-inf")
-        return self._open_since + _OPEN_SECONDS
+        return self._open_since + _OPEN_SECONDS * self.patience
 
     def _due_at(self, rank: int) -> float:
-        return max(self._free_at(), self._held_since[rank] + _PARTIAL_SECONDS)
+        return max(self._free_at(), self._held_since[rank] + _PARTIAL_SECONDS * self.patience)
 
     def _close_line(self) -> None:
         if self._open is not None:

@@ -15,13 +15,7 @@ from typing import TYPE_CHECKING
 
 from tercet._errors import name_ranks
 from tercet.launch import foreign
-from tercet.launch.job import (
-    FAILURE_GRACE_SECONDS,
-    SIGNAL_GRACE_SECONDS,
-    Job,
-    check_ranks,
-    signal_name,
-)
+from tercet.launch.job import Job, check_ranks, signal_name
 from tercet.launch.output import Console
 from tercet.launch.reports import Report
 
@@ -30,6 +24,7 @@ if TYPE_CHECKING:
 
 # Wrappers such as `timeout` send one signal twice, to the process and to its group.
 _ECHO_SECONDS = 0.1
+_PIPE_GRACE_SECONDS = 1.0  # For ranks whose output has lost its reader.
 # By then a job that was told to stop has been swept, and only a stalled reader can hold us up.
 _LAST_RESORT_SECONDS = 3.0
 # Saving a full timeline takes several seconds more. A second Ctrl-C still cuts that short.
@@ -61,7 +56,10 @@ def run_script(
             "tercet run.",
             file=sys.stderr,
         )
-    launcher = _Launcher(ranks, tag_output, grace, strict, profile, mpi4py)
+    make_job = partial(
+        Job, ranks, grace=grace, strict=strict, traced=profile is not None, mpi4py=mpi4py
+    )
+    launcher = _Launcher(make_job, tag_output, profile)
     return launcher.run(["module" if module else "script", *command])
 
 
@@ -97,15 +95,7 @@ def _check_script(path: str) -> None:
 
 
 class _Launcher:
-    def __init__(
-        self,
-        ranks: int,
-        tagged: bool,
-        grace: float | None,
-        strict: bool,
-        profile: Path | None,
-        mpi4py: bool,
-    ) -> None:
+    def __init__(self, make_job: Callable[..., Job], tagged: bool, profile: Path | None) -> None:
         # If a standard stream is closed, a pipe of ours must not take its number.
         while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
             os.set_inheritable(fd, True)
@@ -113,19 +103,10 @@ class _Launcher:
         stdout = self._stderr = Console(partial(self._write, 1), tagged=tagged)
         if not os.path.sameopenfile(1, 2):
             self._stderr = Console(partial(self._write, 2), tagged=tagged)
-        self._job = Job(
-            ranks,
-            stdout,
-            self._stderr,
-            grace=FAILURE_GRACE_SECONDS if grace is None else grace,
-            strict=strict,
-            traced=profile is not None,
-            mpi4py=mpi4py,
-            on_failure=self._show_root_cause,
-        )
+        self._job = make_job(stdout, self._stderr, on_failure=self._show_root_cause)
         self._tagged = tagged
         self._profile = profile
-        self._signal_grace = SIGNAL_GRACE_SECONDS if grace is None else grace
+        self._last_resort = _LAST_RESORT_SECONDS * self._job.patience
         self._signal: int | None = None  # The first that told us to stop.
         self._signalled_at = math.inf
         self._shown: Report | None = None
@@ -180,7 +161,7 @@ class _Launcher:
             except BrokenPipeError:  # As in `tercet run ... | head`.
                 if self._signal is None:
                     self._signal = signal.SIGPIPE
-                    self._job.stop(signal.SIGTERM, FAILURE_GRACE_SECONDS)
+                    self._job.stop(signal.SIGTERM, _PIPE_GRACE_SECONDS)
                 return
             except OSError as error:
                 if self._signal is None:  # After SIGHUP, say, the terminal is known to be gone.
@@ -225,12 +206,12 @@ class _Launcher:
         now = time.monotonic()
         if self._signal is None:
             self._signal, self._signalled_at = number, now
-            self._job.stop(number, self._signal_grace)
-            signal.setitimer(signal.ITIMER_REAL, self._signal_grace + _LAST_RESORT_SECONDS)
+            self._job.stop(number, self._job.signal_grace)
+            signal.setitimer(signal.ITIMER_REAL, self._job.signal_grace + self._last_resort)
         elif now > self._signalled_at + _ECHO_SECONDS:
             self._signalled_at = math.inf
             self._job.stop(signal.SIGKILL, 0)
-            signal.setitimer(signal.ITIMER_REAL, _LAST_RESORT_SECONDS)
+            signal.setitimer(signal.ITIMER_REAL, self._last_resort)
 
     def _show_root_cause(self, failure: Report) -> None:
         """Show the first failure that is a rank's own at once. The rest wait for the end."""

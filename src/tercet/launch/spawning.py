@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import os
 import pickle
 import signal
 import sys
@@ -12,8 +13,8 @@ from numbers import Real
 from typing import Any, TypeVar
 
 from tercet._errors import Error, PeerLostError, TimeoutError, name_ranks
-from tercet.launch import linux, packing
-from tercet.launch.job import FAILURE_GRACE_SECONDS, SIGNAL_GRACE_SECONDS, Job, check_ranks
+from tercet.launch import packing
+from tercet.launch.job import Job, check_ranks
 from tercet.launch.output import Console
 from tercet.launch.reports import Report
 
@@ -47,13 +48,13 @@ def spawn(
         raise TypeError(f"strict must be True or False, not {strict!r}")
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     with Job(n, _console("stdout"), _console("stderr"), strict=strict) as job:
-        with open(linux.anonymous_file("tercet-call"), "wb") as file:
+        with open(os.memfd_create("tercet-call"), "wb") as file:
             packing.write_call(file, (fn, tuple(args), dict(kwargs or {})))
             job.start(["function"], [file.fileno()])
         try:
             late = _finish(job, deadline)
         except KeyboardInterrupt:
-            job.stop(signal.SIGINT, SIGNAL_GRACE_SECONDS)
+            job.stop(signal.SIGINT, job.signal_grace)
             job.wait()  # A second Ctrl-C leaves the block, which kills the ranks.
             raise
     if late:
@@ -102,7 +103,7 @@ def _finish(job: Job, deadline: float) -> set[int]:
     late = set()
     if not job.failures:  # Otherwise it is ending already, for a better reason.
         late = set(job.running)
-        job.stop(signal.SIGINT, FAILURE_GRACE_SECONDS)  # Their tracebacks show where they were.
+        job.stop(signal.SIGINT, job.failure_grace)  # Their tracebacks show where they were.
     job.wait()
     return late
 
