@@ -19,48 +19,31 @@ find_package(nanobind CONFIG REQUIRED)
 
 add_subdirectory(cpp/kernels)
 
-nanobind_add_module(
-  _core NOMINSIZE LTO NB_SUPPRESS_WARNINGS
-  cpp/bindings/caller.cpp
-  cpp/bindings/engine.cpp
-  cpp/bindings/flat.cpp
-  cpp/bindings/flat_messages.cpp
-  cpp/bindings/kernels.cpp
-  cpp/bindings/link.cpp
-  cpp/bindings/measuring.cpp
-  cpp/bindings/method.cpp
-  cpp/bindings/module.cpp
-  cpp/bindings/numbers.cpp
-  cpp/bindings/plans.cpp
-  cpp/bindings/requests.cpp
-  cpp/bindings/transfers.cpp
-  cpp/engine/awaiting.cpp
-  cpp/engine/channel.cpp
-  cpp/engine/diagnosis.cpp
-  cpp/engine/engine.cpp
-  cpp/engine/heap.cpp
-  cpp/engine/mailroom.cpp
-  cpp/engine/operation.cpp
-  cpp/engine/plan.cpp
-  cpp/engine/progress.cpp
-  cpp/engine/receiving.cpp
-  cpp/engine/segment.cpp
-  cpp/engine/sending.cpp
-  cpp/engine/system.cpp
-  cpp/engine/waiting.cpp
-  cpp/engine/workspace.cpp
-  cpp/link/carrier.cpp
-  cpp/link/link.cpp
-  cpp/link/mpi.cpp
-  cpp/link/snapshot.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS cpp/transport/*.cpp cpp/core/*.cpp cpp/python/*.cpp)
+nanobind_add_module(_core NOMINSIZE LTO NB_SUPPRESS_WARNINGS ${core_sources})
 target_link_libraries(_core PRIVATE tercet_kernels Python::NumPy)
-target_compile_options(_core PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+target_compile_options(_core PRIVATE -Wall -Wextra -Wno-missing-field-initializers -fno-plt)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # A call passes through many small functions, and by default GCC soon stops inlining them.
+  target_link_options(_core PRIVATE --param=inline-unit-growth=200)
+  target_compile_options(_core PRIVATE --param=max-inline-insns-auto=60 --param=inline-unit-growth=200)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+    # It clears and copies small structures by string instructions, which are slow to start.
+    target_compile_options(_core PRIVATE -mstringop-strategy=libcall)
+  endif()
+endif()
 install(TARGETS _core LIBRARY DESTINATION tercet)
+
+if(NOT SKBUILD_STATE STREQUAL "wheel")
+  nanobind_add_module(_kernels NB_DOMAIN tercet_tests NB_SUPPRESS_WARNINGS tests/core/kernels.cpp)
+  target_link_libraries(_kernels PRIVATE tercet_kernels)
+  install(TARGETS _kernels LIBRARY DESTINATION tercet)
+endif()
 
 # The packet simulator is a module of its own, so that it needs nothing that only Linux has.
 nanobind_add_module(
   _packets NOMINSIZE LTO NB_SUPPRESS_WARNINGS
-  cpp/bindings/packets.cpp
+  cpp/packets/module.cpp
   cpp/packets/buffered.cpp
   cpp/packets/fabric.cpp
   cpp/packets/graph.cpp

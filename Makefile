@@ -17,7 +17,7 @@ help:
 	@echo "make sanitize       run the C++ under the address, undefined-behaviour and thread sanitizers (slow)"
 	@echo "make stress         kill 200 jobs at random, start 64 ranks, and run a million collectives (slow)"
 	@echo "make fuzz           damage files, command lines and arguments (ARGS='--seconds 600 --seed 1')"
-	@echo "make lint           ruff, mypy, the import rules and clang-format"
+	@echo "make lint           ruff, mypy, the layers of both languages, and clang-format"
 	@echo "make format         reformat Python and C++"
 	@echo "make reference      rewrite docs/api.md and docs/commands.md from the docstrings and --help"
 	@echo "make surface        record additions to the public names, flags and JSON keys"
@@ -71,6 +71,7 @@ lint: setup-dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-logo
+	"$(BIN)/python" tools/check_includes.py
 	@echo "clang-format"; "$(BIN)/clang-format" --dry-run --Werror $(CPP_SOURCES)
 
 format: setup-dev
@@ -87,7 +88,8 @@ surface: setup-dev
 # One missed target should not hide the others' figures.
 benchmarks: setup-all
 	@status=0; for name in startup memory growth idle reproducible schedules packets simulation planning \
-	    "peers --collective all" "peers --collective pingpong" "peers -n 8" hosts torch_backend mpi4py_face; do set -- $$name; script=$$1; shift; \
+	    "peers --collective all" "peers --collective pingpong" "peers -n 8" everyday programs many_ranks \
+	    hosts torch_backend; do set -- $$name; script=$$1; shift; \
 	  "$(BIN)/python" benchmarks/$$script.py "$$@" || status=1; echo; done; exit $$status
 
 check-install: python

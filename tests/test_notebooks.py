@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import tercet
 from tercet.proof.verifier import examine
-from tercet.runtime.stats import RankStats, SiteStats, Stats
+from tercet.runtime.diagnose.stats import RankStats, SiteStats, Stats
 
 NAME = "<script>&$x$"
 

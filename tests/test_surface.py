@@ -11,7 +11,7 @@ TOOL = Path(__file__).parent.parent / "tools" / "surface"
 
 
 def test_the_public_surface_is_as_recorded():
-    # In a process of its own: the mpi4py face joins a job, and other tests register algorithms.
+    # In a process of its own: tercet.MPI joins a job, and other tests register algorithms.
     done = subprocess.run([sys.executable, TOOL], capture_output=True, text=True, timeout=110)
     if done.returncode:
         pytest.fail(done.stdout + done.stderr, pytrace=False)

@@ -1,4 +1,4 @@
-"""Runs mpi4py's own tests, unchanged, on Tercet's mpi4py face.
+"""Runs mpi4py's own tests, unchanged, on Tercet's mpi4py interface.
 
     pip download --no-deps --no-binary mpi4py mpi4py && tar xf mpi4py-*.tar.gz   # outside this tree
     python tools/mpi4py_suite.py PATH/TO/mpi4py-4.1.2

@@ -30,11 +30,9 @@ void put_value(void* array, size_t index, const Value<Parts>& value) {
 
 template <size_t Parts>
 Value<Parts> sum(const Value<Parts>& a, const Value<Parts>& b) {
-  if constexpr (Parts == 1) {
-    return {a[0] + b[0]};
-  } else {
-    return {a[0] + b[0], a[1] + b[1]};
-  }
+  Value<Parts> total;
+  for (size_t p = 0; p < Parts; ++p) total[p] = a[p] + b[p];
+  return total;
 }
 
 template <size_t Parts>

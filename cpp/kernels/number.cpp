@@ -14,16 +14,16 @@ using scalar::canonical;
 __extension__ using Int128 = __int128;
 
 bool is_integer(const Number& x) { return x.kind <= Number::kInt; }
-bool is_exact(const Number& x) { return is_integer(x) && !(x.faults & Number::kOverflow); }
+bool is_exact(const Number& x) { return is_integer(x) && !x.overflows; }
 
 // The value of an integer sum, with its carries.
 Int128 carried(const Number& x) { return (Int128{x.extra} << 64) + x.integer; }
 
-// Zero, of the wider kind and with the faults of both.
+// Zero, of the wider kind which overflows if either does.
 Number promoted(const Number& a, const Number& b, Number::Kind least = Number::kBool) {
   Number result{};
   result.kind = std::max({a.kind, b.kind, least});
-  result.faults = a.faults | b.faults;
+  result.overflows = a.overflows || b.overflows;
   return result;
 }
 
@@ -50,27 +50,17 @@ Number product(const Number& a, const Number& b) {
   }
   result.real = canonical(a.real * b.real);
   if (is_integer(result)) {
-    if (__builtin_mul_overflow(a.integer, b.integer, &result.integer)) {
-      result.faults |= Number::kOverflow;
-    }
+    result.overflows |= __builtin_mul_overflow(a.integer, b.integer, &result.integer);
     // A product that has overflowed may have wrapped to 0, and is no zero.
-    if ((is_exact(a) && a.integer == 0) || (is_exact(b) && b.integer == 0)) {
-      result.faults &= ~Number::kOverflow;
-    }
+    if ((is_exact(a) && !a.integer) || (is_exact(b) && !b.integer)) result.overflows = false;
     if (is_exact(result)) result.real = double(result.integer);
   }
   return result;
 }
 
-Number promoted_for_order(const Number& a, const Number& b) {
-  Number result = promoted(a, b);
-  if (result.kind == Number::kComplex) result.faults |= Number::kUnsuitable;
-  return result;
-}
-
 template <bool Least>
 Number extreme(const Number& a, const Number& b) {
-  Number result = promoted_for_order(a, b);
+  Number result = promoted(a, b);
   result.real = scalar::extreme<Least>(a.real, b.real);
   if (is_integer(result)) result.integer = (a.integer < b.integer) == Least ? a.integer : b.integer;
   return result;
@@ -78,7 +68,7 @@ Number extreme(const Number& a, const Number& b) {
 
 template <bool Least>
 Number locate(const Number& a, const Number& b) {
-  Number result = promoted_for_order(a, b);
+  Number result = promoted(a, b);
   const bool first = is_integer(result) && a.integer != b.integer
                          ? (a.integer < b.integer) == Least
                          : scalar::wins<Least>(a.real, a.extra, b.real, b.extra);
@@ -92,18 +82,14 @@ Number locate(const Number& a, const Number& b) {
 template <class Combine>
 Number bitwise(const Number& a, const Number& b) {
   Number result = promoted(a, b);
-  if (is_integer(result)) {
-    result.integer = Combine{}(a.integer, b.integer);
-    result.real = double(result.integer);
-  } else {
-    result.faults |= Number::kUnsuitable;
-  }
+  result.integer = Combine{}(a.integer, b.integer);
+  result.real = double(result.integer);
   return result;
 }
 
 Number truth(const Number& x, const Scaling&) {
   const bool value = x.integer != 0 || x.real != 0 || x.imag != 0;
-  return {value, double(value), 0, 0, Number::kBool, x.faults, 0};
+  return {value, double(value), 0, 0, Number::kBool, x.overflows, 0};
 }
 
 // A bool counts as an integer in a sum, even where there is nothing to add it to.
@@ -116,7 +102,6 @@ Number counted(const Number& x, const Scaling&) {
 Number ranked(const Number& x, const Scaling& scaling) {
   Number result = x;
   result.extra = static_cast<int32_t>(scaling.rank);
-  if (x.kind == Number::kComplex) result.faults |= Number::kUnsuitable;
   return result;
 }
 

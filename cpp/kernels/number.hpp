@@ -7,13 +7,9 @@ namespace tercet {
 
 // Ranks may pass numbers of different kinds, and none knows the widest kind until the end. So a
 // reduction works on the exact integer and on the floating-point value side by side, and the final
-// `kind` says which of the two is the result.
+// `kind` says which of the two is the result. Each rank has checked that the op suits its own.
 struct Number {
   enum Kind : uint8_t { kBool, kInt, kFloat, kComplex };
-  enum Fault : uint8_t {
-    kOverflow = 1,    // The integer product does not fit. It matters only if the kind stays kInt.
-    kUnsuitable = 2,  // The operation does not suit the kind, as band does not suit a float.
-  };
 
   int64_t integer;  // For kBool and kInt; otherwise 0.
   double real;      // For every kind.
@@ -22,7 +18,7 @@ struct Number {
   // In minloc and maxloc, the rank. Otherwise 0.
   int32_t extra;
   Kind kind;
-  uint8_t faults;
+  bool overflows;  // The integer product does not fit. That matters only if the kind stays kInt.
   uint16_t padding;
 };
 static_assert(sizeof(Number) == 32);

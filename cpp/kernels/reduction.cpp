@@ -46,8 +46,7 @@ std::vector<InstructionSet> detect() {
     sets.push_back({"avx2", avx2::find, avx2::copy_streaming, avx2::copy_cached});
   }
 #elif defined(TERCET_HAS_NEON)
-  sets.push_back({"neon", neon::find, neon::copy_streaming,
-                  neon::copy_cached});  // Every aarch64 processor has it.
+  sets.push_back({"neon", neon::find, neon::copy_streaming, neon::copy_cached});  // All have it.
 #endif
   sets.push_back({"portable", portable::find, portable::copy_streaming, portable::copy_cached});
   return sets;

@@ -52,12 +52,8 @@ struct Reduction {
 };
 
 struct ReductionRequest {
-  std::string_view type;  // "bool", "int8" ... "uint64", "float16", "bfloat16", "float32",
-                          // "float64", "longdouble", "complex64", "complex128", "clongdouble",
-                          // or "number" (see number.hpp).
-  std::string_view op;    // "sum", "prod", "min", "max", "mean", "land", "lor", "lxor", "band",
-                          // "bor", "bxor", "minloc" or "maxloc".
-  bool weighted = false;  // For "mean": `load` applies Scaling::weight.
+  std::string_view type, op;  // reduction.cpp lists their names.
+  bool weighted = false;      // For "mean": `load` applies Scaling::weight.
   // True if each result comes from a single call of `fold`. float16 and bfloat16 sums and products
   // may then stay narrow, and round in `fold`. Otherwise their working form is float32.
   bool single_fold = false;
@@ -72,8 +68,13 @@ std::vector<std::string> instruction_sets();
 
 // memcpy for ranges that do not overlap, written past the cache where that is possible.
 void copy_streaming(void* target, const void* source, size_t bytes);
-// memcpy by aligned vector stores. The C library's uses string instructions, which on AMD's
-// processors take up to twice as long, depending on how the two ranges are aligned.
+// memcpy by aligned vector stores, for where the C library's string instructions are slow.
 void copy_cached(void* target, const void* source, size_t bytes);
+// If the target lies less than a line ahead within its page, some of AMD's processors run those up
+// to four times more slowly.
+inline bool is_awkward_copy(const void* target, auto source, size_t bytes) {
+  size_t ahead = (reinterpret_cast<uintptr_t>(target) - reinterpret_cast<uintptr_t>(source)) % 4096;
+  return bytes >= 2048 && ahead > 0 && ahead < 64;
+}
 
 }  // namespace tercet

@@ -145,18 +145,36 @@ void copy_slabs(const Strided& array, size_t dimension, std::byte* base, size_t 
   copy_box(base, flat, axes, count, array.item_size);
 }
 
+size_t index_at(const std::vector<size_t>& ends, size_t offset) {
+  return std::upper_bound(ends.begin(), ends.end(), offset) - ends.begin();
+}
+
+template <class Flat>
+void copy_runs(const Runs& runs, std::byte* item, size_t offset, size_t bytes, Flat* flat) {
+  for (size_t i = offset ? index_at(runs.ends, offset) : 0; bytes > 0; ++i) {
+    const size_t piece = std::min(bytes, runs.ends[i] - offset);
+    transfer(item + runs.starts[i] + (offset - (i ? runs.ends[i - 1] : 0)), flat, piece);
+    offset += piece;
+    flat += piece;
+    bytes -= piece;
+  }
+}
+
 // Copies a range of the `extent` bytes at `base`, where the indices before `dimension` are fixed.
 // The range is the end of one slab, some whole slabs, and the start of another.
 template <class Flat>
 void copy_range(const Strided& array, size_t dimension, std::byte* base, size_t extent,
                 size_t offset, size_t bytes, Flat* flat) {
-  if (dimension == array.shape.size()) return transfer(base + offset, flat, bytes);
+  if (dimension == array.shape.size()) {
+    if (array.runs) return copy_runs(*array.runs, base, offset, bytes, flat);
+    return transfer(base + offset, flat, bytes);
+  }
   const size_t slab = extent / array.shape[dimension];
   while (bytes > 0) {
     std::byte* const start = base + static_cast<int64_t>(offset / slab) * array.strides[dimension];
     const size_t within = offset % slab;
     size_t done;
-    if (within == 0 && bytes >= slab) {
+    if (within == 0 && bytes >= slab && !array.runs) {
       done = bytes / slab * slab;
       copy_slabs(array, dimension, start, bytes / slab, flat);
     } else {
@@ -191,10 +209,6 @@ void copy_array(const Strided& array, size_t extent, size_t offset, size_t bytes
   }
 }
 
-size_t index_at(const std::vector<size_t>& ends, size_t offset) {
-  return std::upper_bound(ends.begin(), ends.end(), offset) - ends.begin();
-}
-
 template <class Flat>
 void copy_view(const std::vector<Strided>& arrays, const std::vector<size_t>& ends, size_t offset,
                size_t bytes, Flat* flat) {
@@ -216,7 +230,7 @@ void copy_view(const std::vector<Strided>& arrays, const std::vector<size_t>& en
 }  // namespace
 
 void FlatView::append(Strided array) {
-  auto& [data, shape, strides, item_size, swap_unit] = array;
+  auto& [data, shape, strides, item_size, swap_unit, runs] = array;
   if (swap_unit == 1) swap_unit = 0;
   if (swap_unit != 0 && (item_size % swap_unit != 0 || swap_unit > kSwapBuffer)) {
     throw std::invalid_argument("cannot swap units of " + std::to_string(swap_unit) +
@@ -236,7 +250,9 @@ void FlatView::append(Strided array) {
     }
     strides[kept - 1] = strides[d];
   }
-  if (kept > 0 && strides[kept - 1] == static_cast<int64_t>(item_size)) item_size *= shape[--kept];
+  if (kept > 0 && strides[kept - 1] == static_cast<int64_t>(item_size) && !runs) {
+    item_size *= shape[--kept];
+  }
   shape.resize(kept);
   strides.resize(kept);
 
@@ -248,7 +264,7 @@ size_t FlatView::size() const { return ends_.empty() ? 0 : ends_.back(); }
 
 std::byte* FlatView::direct(size_t offset, size_t bytes, size_t alignment) const {
   const size_t i = index_at(ends_, offset);
-  if (i == ends_.size() || arrays_[i].swap_unit != 0) return nullptr;
+  if (i == ends_.size() || arrays_[i].swap_unit != 0 || arrays_[i].runs) return nullptr;
   const Strided& array = arrays_[i];
   size_t within = offset - (i ? ends_[i - 1] : 0);
   std::byte* address = array.data;

@@ -200,12 +200,7 @@ static void copy(void* target, const void* source, size_t bytes) {
   if (Streaming) fence_streaming();
 }
 
-void copy_streaming(void* target, const void* source, size_t bytes) {
-  copy<true>(target, source, bytes);
-}
-
-void copy_cached(void* target, const void* source, size_t bytes) {
-  copy<false>(target, source, bytes);
-}
+void copy_streaming(void* to, const void* from, size_t bytes) { copy<true>(to, from, bytes); }
+void copy_cached(void* to, const void* from, size_t bytes) { copy<false>(to, from, bytes); }
 
 }  // namespace tercet::kernels::TERCET_ISA

@@ -1,4 +1,4 @@
-"""The mpi4py face: `from tercet import MPI` in place of `from mpi4py import MPI`.
+"""The mpi4py interface: `from tercet import MPI` in place of `from mpi4py import MPI`.
 
 Importing it joins the job. `python -m tercet.MPI script.py` runs a script that imports mpi4py
 itself, under any launcher.

@@ -22,13 +22,12 @@ if TYPE_CHECKING:
     from tercet.networks.network import Network
     from tercet.proof.faults import CounterexampleError
     from tercet.proof.verifier import Report, verify
-    from tercet.runtime.cartesian import Cartesian
-    from tercet.runtime.communicator import Communicator
-    from tercet.runtime.messages import ANY, Status
-    from tercet.runtime.ops import Op
-    from tercet.runtime.requests import Request, wait_all, wait_any
-    from tercet.runtime.selection import Explanation
-    from tercet.runtime.stats import Stats
+    from tercet.runtime.api.communicator import Cartesian, Communicator
+    from tercet.runtime.api.requests import Request, wait_all, wait_any
+    from tercet.runtime.compile.selection import Explanation
+    from tercet.runtime.data.ops import Op
+    from tercet.runtime.data.status import ANY, Status
+    from tercet.runtime.diagnose.stats import Stats
     from tercet.schedules.model import Schedule
     from tercet.studies.planning import plan
     from tercet.studies.plans import Plan
@@ -73,28 +72,28 @@ _importer = _os.getpid()  # Any other process that has this module is a forked c
 
 # Loaded on first use, so that the launcher starts without NumPy.
 _HOMES = {
-    "ANY": "runtime.messages",
-    "Cartesian": "runtime.cartesian",
-    "Communicator": "runtime.communicator",
+    "ANY": "runtime.data.status",
+    "Cartesian": "runtime.api.communicator",
+    "Communicator": "runtime.api.communicator",
     "CounterexampleError": "proof.faults",
-    "Explanation": "runtime.selection",
+    "Explanation": "runtime.compile.selection",
     "Network": "networks.network",
-    "Op": "runtime.ops",
+    "Op": "runtime.data.ops",
     "Plan": "studies.plans",
     "Report": "proof.verifier",
-    "Request": "runtime.requests",
+    "Request": "runtime.api.requests",
     "Schedule": "schedules.model",
     "Simulation": "studies.simulating",
-    "Stats": "runtime.stats",
-    "Status": "runtime.messages",
+    "Stats": "runtime.diagnose.stats",
+    "Status": "runtime.data.status",
     "load_schedule": "formats.loading",
     "plan": "studies.planning",
     "schedule": "algorithms.registry",
     "simulate": "studies.simulating",
     "spawn": "launch.spawning",
     "verify": "proof.verifier",
-    "wait_all": "runtime.requests",
-    "wait_any": "runtime.requests",
+    "wait_all": "runtime.api.requests",
+    "wait_any": "runtime.api.requests",
     "world": "launch.joining",
 }
 

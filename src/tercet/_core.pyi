@@ -1,13 +1,13 @@
-"""The native core. cpp/bindings/ defines it, and cpp/engine/ explains the terms."""
+"""The native core. cpp/python/ defines it, and docs/architecture.md explains the terms."""
 
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, overload
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tercet.runtime.deadlocks import Watcher
+from tercet.runtime import context
 
 class Fault(enum.Enum):
     MISMATCH = 1
@@ -17,35 +17,10 @@ class Fault(enum.Enum):
     NO_MEMORY = 5
     DEADLOCK = 6
 
-class Sort(enum.Enum):
-    COLLECTIVE = 0
-    SEND = 1
-    RECEIVE = 2
-    OTHER = 3
-    FLAT = 4
-
-class Role(enum.Enum):
-    SEND = 0
-    RECEIVE = 1
-    PROBE = 2
-    SIGNAL = 3
-
-class Wants(enum.Enum):
-    OWN_FORM = 0
-    ANY_ARRAY = 1
-    ANY_OBJECT = 2
-    UP_TO = 3
-
-class State(enum.Enum):
-    WAITING = 0
-    UNDER_WAY = 1
-    DONE = 2
-    MISFIT = 3
-    NO_MEMORY = 4
-    WITHDRAWN = 5
-    LOST = 6
-
-class Site: ...
+class Mode(enum.Enum):
+    BLOCKING = 0
+    NONBLOCKING = 1
+    PERSISTENT = 2
 
 class Segment:
     def __init__(self, fd: int) -> None: ...
@@ -56,6 +31,12 @@ class Segment:
     def fd(self) -> int: ...
     @property
     def ranks(self) -> int: ...
+    @property
+    def ring_bytes(self) -> int: ...
+    @property
+    def alarms(self) -> int: ...
+    def has_finished(self, rank: int) -> bool: ...
+    def latest(self, rank: int, context: int) -> tuple[int, int]: ...
     def process_id(self, rank: int) -> int: ...
     def is_remote(self, rank: int) -> bool: ...
     def journal(self, rank: int, context: int) -> list[tuple[int, int, int, str, str, int]]: ...
@@ -91,16 +72,25 @@ def mpi_carrier(
 ) -> Carrier: ...
 
 class Engine:
+    segment: Segment
+    rank: int
+    size: int
+    strict: bool
+    inherited: bool
+    has_left: bool
+    spans_machines: bool
+    callbacks: int
     def __init__(
         self,
         fd: int,
         rank: int,
         crowded: bool,
-        machines: Sequence[int] = (),
-        carrier: Carrier | None = None,
+        strict: bool,
+        buffer_bytes: int,
+        single_copy_bytes: int | None,
+        machines: Sequence[int],
+        carrier: Carrier | None,
     ) -> None: ...
-    @property
-    def spans_machines(self) -> bool: ...
     def refresh(self, ranks: Sequence[int], seconds: float) -> None: ...
     def start_progress(self) -> None: ...
     def poll_link(self) -> bool: ...
@@ -108,23 +98,15 @@ class Engine:
     def is_quiet(self) -> bool: ...
     def hush(self) -> bool: ...
     def close_link(self) -> None: ...
-    @property
-    def rank(self) -> int: ...
-    @property
-    def size(self) -> int: ...
-    @property
-    def ring_bytes(self) -> int: ...
-    @property
-    def inherited(self) -> bool: ...
-    @property
-    def has_left(self) -> bool: ...
     def allocate(self, bytes: int) -> NDArray[np.uint8]: ...
     def leave(self, failure: str | None) -> None: ...
-    @property
-    def segment(self) -> Segment: ...
-    def post_board(self, text: bytes) -> None: ...
+    def post_board(self, text: bytes, activity: int | None, awaited: Sequence[int]) -> None: ...
     def post_verdict(self, text: bytes) -> None: ...
-    def advance_mail(self) -> int: ...
+    def advance(self) -> bool: ...
+    def requests(self) -> list[Request]: ...
+    def await_idle(self, requests: list[Request]) -> None: ...
+    def end_requests(self) -> None: ...
+    def traces(self) -> list[tuple[int, list[int], str, bool]]: ...
     def unreceived(self) -> list[tuple[int, int, int, int, int | None]]: ...
     def measure(self, method: str, job: Callable[[], Any]) -> Any: ...
     def start_clock(self) -> None: ...
@@ -137,157 +119,117 @@ class Table:
         self,
         rows: Sequence[int],
         operands: Sequence[int],
+        pieces: Sequence[int],
+        blocks: Sequence[int],
         inputs: Sequence[int],
         outputs: Sequence[int],
         scratch_places: int,
         places: int,
+        slice_bytes: int,
+        digest: int,
     ) -> None: ...
+
+class Plans: ...
 
 class Reduction:
-    @overload
-    def __init__(self) -> None: ...
-    @overload
-    def __init__(self, type: str, op: str, weighted: bool, single_fold: bool) -> None: ...
-    @property
-    def item_size(self) -> int: ...
-    @property
-    def working_size(self) -> int: ...
-
-class Plan:
-    def __init__(
-        self,
-        table: Table,
-        extents: Sequence[int],
-        slice: int,
-        reduction: Reduction,
-        eager_bytes: int,
-        signature: int,
-        description: str,
-    ) -> None: ...
-
-class Shortcut:
-    def __init__(
-        self,
-        plan: Plan,
-        header_plan: Plan | None,
-        header: bytes,
-        result_shape: Sequence[int] | None,
-        fills: bool,
-        located: bool,
-        divisor: float,
-        rank: int,
-    ) -> None: ...
-
-class FlatShortcut:
-    def __init__(
-        self, plan: Plan, input: tuple[bool, int] | None, output: tuple[bool, int] | None
-    ) -> None: ...
+    item_size: int
+    @staticmethod
+    def find(type: str, op: str, weighted: bool, single_fold: bool) -> Reduction: ...
 
 class Context:
-    unfinished: bool
-    queued: int
-    failure: tuple[type[BaseException], str] | None
-    def __init__(
-        self,
-        engine: Engine,
-        id: int,
-        members: Sequence[int],
-        explain: Callable[[Context, Fault | None, int], BaseException],
-        watcher: Watcher,
-        name: str,
-        strict: bool,
-    ) -> None: ...
-    @property
-    def watcher(self) -> Watcher: ...
-    @property
-    def name(self) -> str: ...
-    @property
-    def strict(self) -> bool: ...
+    engine: context.Engine
+    id: int
+    members: list[int]
+    name: str
+    rank: int
+    size: int
+    sequence: int
+    timeout: float
+    fault: tuple[Fault, int] | None
+    def __init__(self, engine: Engine, id: int, members: Sequence[int], name: str) -> None: ...
+    def child(self, label: str, ranks: Sequence[int], number: int) -> Self: ...
     def give_up(self, cause: Fault) -> None: ...
-    @property
-    def engine(self) -> Engine: ...
-    @property
-    def id(self) -> int: ...
-    @property
-    def members(self) -> list[int]: ...
-    @property
-    def sequence(self) -> int: ...
-    @property
-    def broken(self) -> bool: ...
-    def run(
+    def add_operation(
         self,
-        plan: Plan,
+        signature: tuple[Any, ...],
+        hidden: str,
+        collective: int,
+        root: int,
+        algorithm: object,
+        size: int,
+        lengths: int | tuple[int, ...],
+        reduction: Reduction,
+        is_exact: bool,
+        in_place: bool,
         inputs: list[NDArray[Any]],
         outputs: list[NDArray[Any]],
         ranks: list[NDArray[Any]],
         weight: float,
         divisor: float,
-        rank: int,
-        deadline: float,
-        is_last: bool,
+    ) -> None: ...
+    def add_transfers(self, sends: _Messages, receives: _Messages) -> None: ...
+    def guard(self, inputs: list[NDArray[Any]]) -> None: ...
+
+_Messages = list[tuple[int, list[NDArray[Any]]]]
+
+class Request:
+    context: context.Context
+    call: str
+    error: BaseException | None
+    is_active: bool
+    is_over: bool
+    is_idle: bool
+    is_held: bool
+    is_persistent: bool
+    is_receive: bool
+    is_cancelled: bool
+    is_reported: bool
+    @staticmethod
+    def over(finish: Callable[[], Any], source: int, tag: int, size: int) -> Any: ...
+    def outcome(self, status: object) -> Any: ...
+    def report(self, status: object) -> None: ...
+    def cancel(self) -> bool: ...
+    def hold(self) -> None: ...
+    def release(self) -> None: ...
+    def when_over(self, listener: Callable[[], None]) -> bool: ...
+
+class Joined:
+    def __init__(self, arrays: list[NDArray[Any]], shape: Sequence[int]) -> None: ...
+
+class Datatype:
+    def __init__(
+        self,
+        dtype: np.dtype[Any],
+        bytes: int,
+        extent: int,
+        low: int,
+        high: int,
+        is_dense: bool,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        starts: Sequence[int],
+        ends: Sequence[int],
     ) -> None: ...
 
-class Transfer:
-    @property
-    def is_over(self) -> bool: ...
-    @property
-    def is_done(self) -> bool: ...
-    @property
-    def state(self) -> State: ...
-    def letter(self) -> tuple[int, int, bytes, int]: ...
-    @property
-    def holds_memory(self) -> bool: ...
-    def take_memory(self) -> NDArray[np.uint8]: ...
-    def poll(self, examine: bool) -> bool: ...
-    def withdraw(self) -> bool: ...
-    def undo(self) -> None: ...
-    def signal(self) -> None: ...
+class Region:
+    count: int
+    nbytes: int
+    dtype: np.dtype[Any]
+    datatype: Any
+    def __init__(self, spec: Any, written: bool = False, shares: int = 1) -> None: ...
+    def read(self) -> NDArray[np.uint8]: ...
+    def write(self, data: NDArray[Any]) -> None: ...
 
-def start_transfer(
-    context: Context,
-    role: Role,
-    peer: int,
-    tag: int,
-    arrays: list[NDArray[Any]],
-    form: bytes,
-    wants: Wants,
-    synchronous: bool,
-    blocking: bool,
-    lends: bool = True,
-) -> Transfer: ...
-def post_array(
-    context: Context, sends: bool, array: object, peer: object, tag: object, wildcard: object
-) -> Transfer | Literal[True] | None: ...
-def wait_for_request(requests: list[Any], deadline: float, whole: bool) -> int: ...
-def release_send(receive: Transfer, send: Transfer) -> bool: ...
-def post_buffer(
-    context: Context,
-    method: str,
-    sends: bool,
-    buffer: object,
-    peer: object,
-    tag: object,
-    blocking: bool,
-) -> Transfer | Literal[True] | None: ...
-def buffer_method(
-    method: Callable[..., None],
-    status_type: type,
-    refuse: Callable[[Any, int, int, bytes, int], BaseException],
-    translate: Callable[[Exception], BaseException],
-) -> Callable[..., None]: ...
-def wait_any(transfers: Sequence[Transfer], deadline: float) -> bool: ...
-def set_wildcard(any: object) -> None: ...
-def set_in_place(marker: object) -> None: ...
-def current_site() -> Site: ...
-def run_in_background(site: Site, job: Callable[[], Any]) -> Any: ...
 def method(
-    function: Callable[..., Any],
-    sort: Sort,
-    prepare: Callable[..., Shortcut | FlatShortcut | None] | None,
-    positional: tuple[str, ...],
-    keywords: tuple[str, ...],
-    translate: Callable[[BaseException], BaseException] | None = None,
-) -> Callable[..., Any]: ...
+    declaration: Callable[..., Any],
+    name: str,
+    mode: Mode,
+    is_mpi: bool,
+    is_native: bool,
+    has_steps: bool,
+) -> Any: ...
+def load_numpy() -> None: ...
+def admit_siblings() -> None: ...
+def reduce_array(array: NDArray[Any]) -> Any: ...
 def pack_number(value: complex) -> bytes: ...
 def unpack_number(packed: bytes, located: bool) -> Any: ...
-def instruction_sets() -> list[str]: ...

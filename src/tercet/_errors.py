@@ -51,3 +51,13 @@ def name_ranks(ranks: "Iterable[int]") -> str:
             runs.append([rank, rank])
     listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
     return f"rank {listed}" if len(ordered) == 1 else f"ranks {listed}"
+
+
+def shorten(text: str, most: int) -> str:
+    """A text for an error, in about `most` characters. Texts that differ still do."""
+    if len(text) <= most:
+        return text
+    from hashlib import blake2b  # Kept off the start-up path.
+
+    digest = blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
+    return f"{text[: most * 3 // 5 - 8]} ... #{digest} ... {text[-most // 6 :]}"

@@ -201,6 +201,7 @@ def test_the_keeper_and_a_rank_load_only_what_they_need(start):
     assert "tercet.launch.keeper" in keeper
     assert not keeper & {"typing", "enum", "collections", "contextlib", "re", "site"}
     assert not rank & {"html", "msgspec", "cloudpickle", "importlib.metadata"}
+    assert "tercet.algorithms.windows" not in rank  # Only algorithms that it did not run need it.
 
 
 def test_the_limit_on_open_files_is_raised_or_named(start):
@@ -333,9 +334,27 @@ def test_exit_handlers_can_still_communicate(start):
     assert (job.status, job.lines, job.err) == (0, ["3", "3"], "")
 
 
+def test_objects_in_cycles_are_finalised_at_exit(start):
+    source = """
+        class Cycle:
+            def __init__(self, name):
+                self.itself, self.name = self, name
+            def __del__(self):
+                if self.name == "dropped":
+                    import colorsys  # Possible only in the first of the collections at exit.
+                print(self.name)
+        import gc
+        gc.collect()  # So that none is due before the exit.
+        kept, dropped = Cycle("kept"), Cycle("dropped")
+        del dropped
+    """
+    job = start(source, 1, join=False).finish()
+    assert (job.status, job.lines, job.err) == (0, ["dropped", "kept"], "")
+
+
 def test_a_disagreement_that_shows_only_at_exit_fails_the_job(start):
     source = """
-        from tercet.runtime import leaving
+        from tercet.runtime.diagnose import leaving
         def check(world, failure):
             raise tercet.MismatchError("found at exit")
         leaving.check = check

@@ -9,11 +9,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tercet import _core
+from tercet import _kernels
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-SETS = _core.instruction_sets()
+SETS = _kernels.instruction_sets()
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 HALVES = ["float16", "bfloat16"]
 FLOATS = [*HALVES, "float32", "float64", "longdouble"]
@@ -98,7 +98,7 @@ def stored(kernel, working, dtype, divisor=1.0):
 
 def reduced(name, op, rows, weights=None, **options):
     """The values and the winning ranks, through all three stages."""
-    kernel = _core.Reduction(name, op, weighted=weights is not None, **options)
+    kernel = _kernels.Reduction(name, op, weighted=weights is not None, **options)
     weights = weights or [1.0] * len(rows)
     sources = [loaded(kernel, row, rank, weights[rank]) for rank, row in enumerate(rows)]
     working = folded(kernel, sources) if len(rows) > 1 else sources[0]
@@ -169,14 +169,14 @@ def test_every_operation_agrees_with_numpy_on_every_instruction_set(name):
 def test_operations_that_do_not_suit_are_refused(name):
     for op in set(OPS) - set(ops_of(name)):
         with pytest.raises(ValueError, match=f'"{op}" does not suit {name}'):
-            _core.Reduction(name, op)
+            _kernels.Reduction(name, op)
 
 
 def test_unknown_names_are_refused():
     assert SETS[-1] == "portable"
     for field in ("type", "op", "instruction_set"):
         with pytest.raises(ValueError, match='"abacus"'):
-            _core.Reduction(**{"type": "int8", "op": "sum", field: "abacus"})
+            _kernels.Reduction(**{"type": "int8", "op": "sum", field: "abacus"})
 
 
 @pytest.mark.parametrize("name", TYPES)
@@ -190,7 +190,7 @@ def test_operands_commute_bit_for_bit(name):
     for op, single in itertools.product(ops_of(name), [False, True]):
         results = set()
         for isa in SETS:
-            kernel = _core.Reduction(name, op, single_fold=single, instruction_set=isa)
+            kernel = _kernels.Reduction(name, op, single_fold=single, instruction_set=isa)
             a, b = loaded(kernel, rows[0], 5), loaded(kernel, rows[1], 2)
             results |= {folded(kernel, pair).tobytes() for pair in ([a, b], [b, a])}
         assert len(results) == 1, op
@@ -212,7 +212,7 @@ def test_operands_commute_bit_for_bit(name):
     ],
 )
 def test_any_length_start_and_aliasing(isa, name, op):
-    kernel = _core.Reduction(name, op, single_fold=True, instruction_set=isa)
+    kernel = _kernels.Reduction(name, op, single_fold=True, instruction_set=isa)
     rng, rows = np.random.default_rng(0), sample(name, (9, 1200))
     unit = rows.real.itemsize
     for length in [*range(10), 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 257, 513, 1024, 1200]:
@@ -260,15 +260,15 @@ def test_halves_round_once(name, big, single):
     rows = np.array([[big] * 40] + [[1] * 40] * 4).astype(dtype_of(name))
     assert rows[0, 0] + rows[1, 0] == big
     assert (reduced(name, "sum", rows, single_fold=single)[0] == big + 4).all()
-    sizes = _core.Reduction(name, "sum", single_fold=single)
+    sizes = _kernels.Reduction(name, "sum", single_fold=single)
     assert (sizes.item_size, sizes.working_size) == (2, 2 if single else 4)
 
 
 @pytest.mark.parametrize("isa", SETS)
 @pytest.mark.parametrize("name", HALVES)
 def test_every_half_widens_exactly_and_narrows_to_nearest_even(name, isa):
-    kernel = _core.Reduction(name, "sum", instruction_set=isa)
-    portable = _core.Reduction(name, "sum", instruction_set="portable")
+    kernel = _kernels.Reduction(name, "sum", instruction_set=isa)
+    portable = _kernels.Reduction(name, "sum", instruction_set="portable")
     halves = np.arange(65536, dtype=np.uint16).view(dtype_of(name))
     wide = loaded(kernel, halves).view(np.float32)
     assert_same(wide, halves.astype(np.float32))
@@ -288,7 +288,7 @@ def test_copy(streaming):
     data = np.random.default_rng(0).integers(0, 256, 5000, np.uint8)
     for size, offset in itertools.product([0, 1, 1023, 1024, 1025, 4999], [0, 1, 32, 63]):
         target, around = placed(np.zeros(size, np.uint8), offset)
-        _core.kernels.copy(target, data[1 : size + 1], streaming)
+        _kernels.copy(target, data[1 : size + 1], streaming)
         assert (target == data[1 : size + 1]).all()
         target[:] = 0x5A
         assert (around == 0x5A).all()
@@ -302,7 +302,7 @@ NUMBER = np.dtype(
     }
 )
 KINDS = [bool, int, float, complex]
-OVERFLOW, UNSUITABLE = 1, 2
+OVERFLOW = 1
 
 
 def packed(numbers):
@@ -346,8 +346,7 @@ def test_numbers_of_mixed_kinds_agree_with_python(op, model):
         try:
             wanted = model(numbers)
         except TypeError:
-            assert record["faults"] == UNSUITABLE, numbers
-            continue
+            continue  # Its rank refuses such a number before it is sent.
         if op.endswith("loc"):
             assert record["extra"] == numbers.index(wanted), numbers
         if model in (min, max):
@@ -364,7 +363,7 @@ def test_numbers_commute_bit_for_bit():
         packed(side)[:, 0] for side in zip(*itertools.product(values, values), strict=True)
     )
     for op in OPS:
-        kernel = _core.Reduction("number", op)
+        kernel = _kernels.Reduction("number", op)
         a, b = loaded(kernel, left, 3), loaded(kernel, right, 1)
         assert folded(kernel, [a, b]).tobytes() == folded(kernel, [b, a]).tobytes(), op
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from tercet import _core
+from tercet import _kernels
 
 DTYPES = ["u1", "u2", "u4", "u8", "V16", "V3", "V70", ">u2", ">u4", ">u8", ">c8"]
 
 
 def view_of(*arrays):
-    view = _core.kernels.FlatView()
+    view = _kernels.FlatView()
     for array in arrays:
         view.append(array, swap_unit=0 if array.dtype.isnative else array.real.itemsize)
     return view

@@ -66,7 +66,10 @@ def test_communicators_name_the_argument(comm):
         (lambda: MPI.INT.Create_contiguous("2"), "a count must be an integer"),
         (lambda: MPI.INT.Create_indexed_block(1, 3), "displacements must be a sequence"),
         (lambda: MPI.INT.Create_subarray([2], [1], [0.5]), "each of starts"),
-        (lambda: MPI.INT.Create_resized(0, 0).Commit()._map.span(10**30), "too many"),
+        (
+            lambda: MPI.COMM_SELF.Send([b"1234", 10**30, MPI.INT.Create_resized(0, 0).Commit()], 0),
+            "too many",
+        ),
         (lambda: MPI.Datatype.fromcode("\udcff"), "no MPI datatype has the code"),
     ],
 )

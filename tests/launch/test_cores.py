@@ -1,7 +1,7 @@
 import pytest
 
-from tercet.launch import linux
 from tercet.launch.cores import patience, share_threads, usable_cores
+from tercet.runtime import limits
 
 V1 = ("4:cpuset:/\n3:cpu,cpuacct:/pod/box\n0::/\n", "cgroup cgroup rw,cpu,cpuacct")
 V2 = ("0::/pod/box\n", "cgroup2 cgroup2 rw")
@@ -25,12 +25,29 @@ def test_the_quota_is_the_tightest_above_this_process(tmp_path, version, root, f
     (tmp_path / "mountinfo").write_text(
         f"2 1 0:2 / /proc rw - proc proc rw\n3 1 0:3 {root} {tmp_path}/tree rw - {version[1]}\n"
     )
-    assert linux.cpu_quota(str(tmp_path)) == quota
+    assert limits.cpu_quota(str(tmp_path)) == quota
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "kind", "names"),
+    [
+        ("0::/pod", "cgroup2 cgroup2 rw", ("max", "current")),
+        ("3:memory:/pod", "cgroup cgroup rw,memory", ("limit_in_bytes", "usage_in_bytes")),
+    ],
+)
+def test_cached_files_count_as_available_memory(tmp_path, cgroup, kind, names):
+    (tmp_path / "pod").mkdir()
+    texts = ("9000", "5000", "anon 4700\nactive_file 100\ninactive_file 200")
+    for name, text in zip((*names, "stat"), texts, strict=True):
+        (tmp_path / "pod" / f"memory.{name}").write_text(text + "\n")
+    (tmp_path / "cgroup").write_text(cgroup)
+    (tmp_path / "mountinfo").write_text(f"3 1 0:3 / {tmp_path} rw - {kind}\n")
+    assert limits.available_memory(str(tmp_path)) == 4300
 
 
 @pytest.mark.parametrize(("quota", "cores"), [(None, 8), (2.5, 2), (0.5, 1), (64, 8)])
 def test_usable_cores_respect_affinity_and_quota(monkeypatch, quota, cores):
-    monkeypatch.setattr(linux, "cpu_quota", lambda: quota)
+    monkeypatch.setattr(limits, "cpu_quota", lambda: quota)
     assert usable_cores(range(8)) == cores
 
 

@@ -16,7 +16,7 @@ def test_a_lone_process_is_a_world_of_one(monkeypatch):
 
 
 def test_torchruns_job_is_pointed_to_the_backend(monkeypatch):
-    monkeypatch.setattr(lifecycle, "own", lifecycle._Membership())
+    monkeypatch.setattr(lifecycle, "own", lifecycle._Process())
     monkeypatch.setenv("TORCHELASTIC_RUN_ID", "none")
     monkeypatch.setenv("WORLD_SIZE", "4")
     with pytest.raises(tercet.Error, match=r"(?s)WORLD_SIZE=4.*tercet.torch.*tercet run -n 4"):
@@ -29,7 +29,7 @@ def test_torchruns_job_is_pointed_to_the_backend(monkeypatch):
 def test_with_no_launcher_a_process_leaves_after_its_exit_handlers(ending, failure):
     source = f"""
 import atexit, tercet
-from tercet.runtime import leaving
+from tercet.runtime.diagnose import leaving
 def check(world, failure):
     print(failure)
     if failure is None:

@@ -36,7 +36,7 @@ def on(hosts, body, **options):
 
 
 def lines(job):
-    assert (job.returncode, job.stderr) == (0, ""), job.stdout
+    assert (job.returncode, job.stderr) == (0, ""), job.stdout + job.stderr
     return sorted(job.stdout.splitlines())
 
 
@@ -56,7 +56,7 @@ def test_ranks_share_memory_only_within_a_host_and_a_child_is_no_rank():
         assert comm.allreduce(x, algorithm=names[0])[0] == total
         assert comm.broadcast(comm.rank, root=2, algorithm="hierarchical-latency") == 2
         calls = [each.calls > 0 for each in comm.stats().ranks]
-        say(comm._group.machines, total, alone, names[0], "hierarchical" in names[1], calls)
+        say(comm._context.machines, total, alone, names[0], "hierarchical" in names[1], calls)
         """,
     )
     assert lines(job) == ["(0, 0, 1) 6.0 1 hierarchical-bandwidth False [True, True, True]"] * 3

@@ -17,7 +17,8 @@ from tercet.launch.rendezvous import form_group
 MEMBER = """
 import json, os, signal, sys, tercet, numpy as np
 from multiprocessing.connection import Connection
-from tercet.runtime.relay import Relay
+from tercet import Communicator
+from tercet.launch.relay import Relay
 from tercet.launch import linux
 from tercet.launch.rendezvous import form_group
 
@@ -40,9 +41,9 @@ connect = lambda: Relay(Wire())
 after = lambda comm: None
 {setup}
 try:
-    comm = form_group(rank, size, allgather, timeout=timeout, connect=connect)
+    comm = Communicator._of(form_group(rank, size, allgather, timeout=timeout, connect=connect))
     after(comm)
-    print("=", json.dumps([comm._group.machines, comm.allreduce(10**rank)]), flush=True)
+    print("=", json.dumps([comm._context.machines, comm.allreduce(10**rank)]), flush=True)
 except Exception as error:
     print("=", json.dumps(f"{{type(error).__name__}}: {{error}}"), flush=True)
 """

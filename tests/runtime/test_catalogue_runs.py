@@ -7,7 +7,7 @@ from oracle import FIXED, Case, noting, rough
 
 import tercet
 from tercet.algorithms import registry
-from tercet.runtime.selection import choose
+from tercet.runtime.compile.selection import choose_on
 from tercet.schedules.collectives import Collective, parse_collective
 
 
@@ -67,5 +67,5 @@ def test_identical_bits_is_what_real_runs_show(comm):
 def test_auto_gives_floats_identical_bits(ranks):
     for collective in Collective:
         sizes = [4**power for power in range(15)]
-        for schedule in {choose(collective, (ranks,), s, "auto", False).schedule for s in sizes}:
+        for schedule in {choose_on(collective, (ranks,), s, "auto", False).schedule for s in sizes}:
             assert tercet.verify(schedule).identical_bits

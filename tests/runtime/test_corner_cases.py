@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import tercet
-from tercet.runtime.group import Group
 
 
 @pytest.mark.ranks(2)
@@ -64,19 +63,15 @@ def test_interleaved_arrays_are_not_copied(comm):
 
 def test_an_exception_in_the_middle_of_a_call_breaks_the_communicator():
     def program(comm):
-        run = Group.run
+        def add(a, b):
+            if comm.rank == 0:
+                raise KeyboardInterrupt
+            return a + b
 
-        def run_then_fail(*arguments, **options):
-            run(*arguments, **options)
-            Group.run = run
-            raise KeyboardInterrupt
-
-        if comm.rank == 0:
-            Group.run = run_then_fail
         raised = []
         for _ in range(2):
             try:
-                comm.allreduce({"a": np.ones(2, "f4"), "b": np.ones(2, "i4")})
+                comm.allreduce(np.ones(2), tercet.Op(add), algorithm="tree")
             except BaseException as error:
                 raised.append(type(error))
         return raised
@@ -113,7 +108,7 @@ def test_a_loan_from_a_rank_that_has_failed_is_not_returned_as_data(tmp_path):
             x[:] = 5
             comm.isend(x, 1)
             raise RuntimeError("gone")
-        while not comm._group.engine.segment.vitals(0, 0)[0]:
+        while not comm._context.engine.segment.vitals(0, 0)[0]:
             time.sleep(0.01)
         with pytest.raises(tercet.PeerLostError):
             comm.recv(0)

@@ -11,7 +11,7 @@ from jobs import spawn
 
 import tercet
 from tercet import ANY
-from tercet.runtime.diagnosis import JOURNAL_LENGTH
+from tercet.runtime.diagnose.faults import JOURNAL_LENGTH
 
 LARGE = 300_000
 
@@ -131,8 +131,8 @@ def test_a_rank_that_waits_for_itself(comm, call):
 
 @pytest.mark.ranks(2)
 def test_senders_that_have_used_up_the_buffering(comm):
-    side = comm.dup()
-    assert "send" in deadlock(lambda: flood(side))
+    with pytest.raises(tercet.DeadlockError, match="send"):  # Filling it can take seconds.
+        flood(comm.dup())
 
 
 @pytest.mark.ranks(2)

@@ -5,8 +5,10 @@ import threading
 import time
 
 import numpy as np
+import pytest
 
 import tercet
+from tercet.runtime.diagnose.signatures import Signature
 
 
 def test_threads_on_their_own_contexts_do_not_block_or_cross():
@@ -47,7 +49,16 @@ def test_a_waiting_message_does_not_hold_up_another_context():
     assert tercet.spawn(program, 2, timeout=60) == [({3.0}, 4950.0)] * 2
 
 
-def test_a_loan_that_was_taken_back_is_never_returned_as_data():
+@pytest.fixture
+def one_core():
+    """Ranks that share a core always read and write each other's shared arrays."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    yield
+    os.sched_setaffinity(0, allowed)
+
+
+def test_what_a_rank_has_taken_back_is_never_returned_as_data(one_core):
     def program(comm):
         other, x = comm.dup(), comm.empty(2048, np.float32)
         x[:] = 1
@@ -72,7 +83,7 @@ def test_a_waiting_rank_publishes_whom_it_waits_for():
         if comm.rank == 1:
             deadline = time.monotonic() + 20
             while time.monotonic() < deadline:
-                entries = comm._group.engine.segment.journal(0, comm._context.id)
+                entries = comm._context.engine.segment.journal(0, comm._context.id)
                 if entries and entries[-1][-1] == 1:
                     break
                 time.sleep(0.01)
@@ -80,11 +91,11 @@ def test_a_waiting_rank_publishes_whom_it_waits_for():
         return entries[-1][3:] if comm.rank == 1 else None
 
     description, site, awaited = tercet.spawn(program, 2, timeout=60)[1]
-    assert (description, awaited) == ("allreduce(float32[5], op=sum)", 1)
+    assert (str(Signature.parse(description)), awaited) == ("allreduce(float32[5], op=sum)", 1)
     assert site.startswith("test_engine.py:")
 
 
-def test_nothing_is_delivered_to_a_rank_that_has_given_up():
+def test_nothing_is_delivered_to_a_rank_that_has_given_up(one_core):
     def program(comm):
         other, x = comm.dup(), comm.empty((2, 1 << 20), np.float32)
         x[:] = comm.rank

@@ -11,7 +11,7 @@ from jobs import spawn
 from rounding import FLOATS, assert_identical, exact, hard
 
 import tercet
-from tercet.runtime.group import Group
+from tercet.runtime.steps.operations import Operation
 
 
 def cancelling(ranks, length):
@@ -93,8 +93,8 @@ def test_long_vectors_in_any_layout_and_in_place(comm):
 @pytest.mark.ranks(3)
 def test_a_named_algorithm_carries_the_digits(comm):
     rows, total = cancelling(3, 1000)
-    ran, plan = [], Group.plan
-    Group.plan = lambda group, call, *rest: ran.append(call) or plan(group, call, *rest)
+    ran, add_to = [], Operation.add_to
+    Operation.add_to = lambda call, *rest: ran.append(call) or add_to(call, *rest)
     try:
         for name in ("ring", "trivance-latency", tercet.schedule("allreduce", "tree", 3)):
             x = rows[comm.rank]
@@ -103,7 +103,7 @@ def test_a_named_algorithm_carries_the_digits(comm):
             assert_identical(comm.exact_sum(x[None], algorithm=name), total)
             assert (ran[-1].algorithm, ran[-1].lengths) == (name, 2000)
     finally:
-        Group.plan = plan
+        Operation.add_to = add_to
 
 
 @pytest.mark.ranks(3)

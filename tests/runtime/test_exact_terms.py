@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from rounding import FLOATS, assert_identical, exact, hard
 
-from tercet.runtime.exact_terms import Grid, Terms, Totals
+from tercet.runtime.steps.exact_terms import Grid, Terms, Totals
 
 
 def added(rows, weights=None):

@@ -3,7 +3,6 @@
 import gc
 import os
 import random
-import threading
 import time
 
 import numpy as np
@@ -11,10 +10,10 @@ import pytest
 
 import tercet
 from tercet import ANY
-from tercet.launch import joining
+from tercet.launch import lifecycle
 from tercet.launch.segments import create_descriptor
-from tercet.runtime import residence
-from tercet.runtime.communicator import attach
+from tercet.runtime.context import attach
+from tercet.runtime.diagnose import leaving
 
 
 def takes(pattern, letter):
@@ -100,38 +99,35 @@ def test_a_familiar_nonblocking_call_still_has_its_mistakes_raised_at_once(comm)
 
 @pytest.mark.ranks(2)
 def test_many_communicators_leave_few_threads_and_are_all_checked_at_exit(comm):
-    before = threading.active_count()
-    comms = [comm.dup() for _ in range(300)]
+    before = len(os.listdir("/proc/self/task"))
+    comms = [comm.split(0) for _ in range(300)]
     if comm.rank:
         comm.recv(0)  # So that all of rank 0's are waiting at once.
     requests = [each.iallreduce(1) for each in comms[:40]]
     if not comm.rank:
         comm.send(0, 1)
     assert tercet.wait_all(requests) == [2] * 40
-    deadline = time.monotonic() + 10
-    while threading.active_count() > before + 16:
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
-    assert {each._context for each in comms} <= set(comm._group.home.contexts())
+    assert len(os.listdir("/proc/self/task")) <= before + 1
+    assert {each._context.id for each in comms} <= {row[0] for row in comm._context.engine.traces()}
 
 
 def test_an_engine_that_is_released_keeps_no_descriptor():
     def use():
-        comm = attach(create_descriptor(1), 0, crowded=False)
+        comm = tercet.Communicator._of(attach(create_descriptor(1), 0, crowded=False))
         request = comm.irecv(0)  # Which starts the progress thread.
         comm.send(1, 0)
         assert tercet.wait_all([request, comm.iallreduce(2)]) == [1, 2]
-        comm._leave()
-        joining.release(comm)
-        comm._leave()
+        leaving.leave(comm._context, None)
+        lifecycle.release(comm._context)
+        leaving.leave(comm._context, None)
         assert request.wait() == 1
 
     gc.collect()
-    before = len(os.listdir("/proc/self/fd")), len(residence._residences)
+    before = len(os.listdir("/proc/self/fd"))
     for _ in range(3):
         use()
     deadline = time.monotonic() + 10
-    while (len(os.listdir("/proc/self/fd")), len(residence._residences)) > before:
+    while len(os.listdir("/proc/self/fd")) > before:
         assert time.monotonic() < deadline
         gc.collect()
 

@@ -6,9 +6,8 @@ from collections import Counter, defaultdict, deque
 import pytest
 
 from tercet.algorithms import registry
-from tercet.runtime.geometry import extents
-from tercet.runtime.lowering import lower
-from tercet.runtime.table import Code
+from tercet.runtime.compile.lowering import lower
+from tercet.runtime.compile.table import Code
 from tercet.schedules.collectives import Collective, contributors
 from tercet.schedules.view import footprint, widest_exchange
 
@@ -16,11 +15,11 @@ CASES = [(collective, name) for collective in Collective for name in registry.na
 
 
 def shared_places(table, schedule, rank):
-    """Input places that are the same memory as a result place, going by their offsets."""
-    where = extents(schedule, table.blocks, rank, 0, 720720)
+    """Input places that are the same memory as a result place."""
     if schedule.collective == Collective.ALLTOALL:
-        inputs = {where[block].input_offset: place for place, block in enumerate(table.inputs)}
-        pairs = [inputs[where[block].output_offset] for block in table.outputs]
+        n, blocks = schedule.ranks, table.blocks
+        to = {(blocks[b][0], blocks[b][1] % n): place for place, b in enumerate(table.inputs)}
+        pairs = [to[blocks[b][0], blocks[b][1] // n] for b in table.outputs]
     else:
         pairs = [table.inputs.index(b) if b in table.inputs else None for b in table.outputs]
     return {under: len(table.inputs) + i for i, under in enumerate(pairs) if under is not None}

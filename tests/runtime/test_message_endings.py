@@ -220,3 +220,28 @@ def short_of_memory(comm):
 
 def test_a_message_too_large_for_memory_is_an_error_and_stays_queued():
     assert spawn(short_of_memory, 2) == [None, 256 << 20]
+
+
+def test_a_sendrecv_that_times_out_withdraws_all_but_a_small_message():
+    def program(comm):
+        if comm.rank == 0:
+            with pytest.raises(tercet.TimeoutError, match=r"withdrawn$"):
+                comm.sendrecv(np.zeros(5000), 1, 1, timeout=0.05)
+        comm.barrier()
+        return comm.sendrecv(np.ones(5000), 1 - comm.rank, 1 - comm.rank)[0]
+
+    assert tercet.spawn(program, 2, timeout=30) == [1, 1]
+
+
+def test_a_sendrecv_names_a_peer_that_is_lost_in_the_middle_of_its_message():
+    def program(comm):
+        x = np.ones(20_000)
+        if comm.rank == 0:
+            comm.isend(x, 1)
+            os._exit(0)
+        time.sleep(0.2)
+        with pytest.raises(tercet.PeerLostError, match="rank 0"):
+            comm.sendrecv(x, 0, 0)
+
+    with pytest.raises(tercet.PeerLostError, match="rank 0 exited before the function returned"):
+        tercet.spawn(program, 2, timeout=30)

@@ -296,27 +296,6 @@ def test_ssend_waits_until_the_receive_and_a_probe_is_not_one(comm, length):
 
 
 @pytest.mark.ranks(2)
-@pytest.mark.hosts("1+1")
-@pytest.mark.parametrize(("length", "count"), [(EAGER_BYTES, 600), (100, 30_000)])
-def test_a_sender_far_ahead_waits(comm, length, count):
-    """The receiver sits in another call, where it is free to drain whatever is sent."""
-    side = comm.dup()
-    if comm.rank == 0:
-        x, sent = np.zeros(length // 4, "int32"), 0
-        with pytest.raises(tercet.TimeoutError):
-            while sent < count:
-                x[-1] = sent
-                comm.send(x, 1, timeout=0.1)
-                sent += 1
-        assert sent * length < 2 << 20
-        side.send(sent, 1)
-        comm.send(np.array([-1]), 1)
-    else:
-        sent = side.recv(0)
-        assert [comm.recv(0)[-1] for _ in range(sent + 1)] == [*range(sent), -1]
-
-
-@pytest.mark.ranks(2)
 def test_a_large_message_is_copied_by_neither_side(comm):
     x = data(comm.rank, (2_000_000,))
     tracemalloc.start()

@@ -63,3 +63,22 @@ def test_a_mismatch_in_the_last_call_is_not_lost():
 def test_the_source_line_of_a_closure_names_its_file():
     with pytest.raises(tercet.MismatchError, match=r"test_mismatches.py:\d+"):
         spawn(lambda comm: comm.allreduce(np.ones(comm.rank + 1)), 2)
+
+
+def test_the_lines_of_recent_calls_do_not_displace_each_other():
+    def program(comm):
+        exec(compile("comm.barrier()\n" * 60, "many.py", "exec"))
+        return [entry[4] for entry in comm._context.engine.segment.journal(0, comm._context.id)]
+
+    assert tercet.spawn(program, 1, timeout=30)[0] == [f"many.py:{n}" for n in range(1, 61)]
+
+
+def test_a_request_that_is_waited_for_much_later_has_its_full_diagnosis():
+    def program(comm):
+        request = comm.dup().iallreduce(np.ones(3 + comm.rank))
+        for _ in range(600):
+            comm.barrier()
+        request.wait()
+
+    with pytest.raises(tercet.MismatchError, match=r"(?s)^ranks disagree.*\[3\].*\[4\]"):
+        tercet.spawn(program, 2, timeout=30)

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from tercet.launch.running import run_script
-from tercet.runtime.profiling import Timeline, chrome_trace
+from tercet.runtime.diagnose.profiling import Timeline, chrome_trace
 
 
 def slices(document):

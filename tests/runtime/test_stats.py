@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jobs import spawn
 
-from tercet.runtime.stats import read_stats
+from tercet.runtime.diagnose.stats import read_stats
 
 
 def test_a_slow_rank_is_named_with_its_line():

@@ -6,7 +6,7 @@ from jobs import spawn
 
 import tercet
 from tercet.algorithms import registry
-from tercet.runtime.selection import choose
+from tercet.runtime.compile.selection import choose_on
 from tercet.schedules.collectives import Collective
 
 
@@ -40,7 +40,7 @@ def test_thousands_of_communicators(comm):
     for index in range(2000):
         made.append(made[-1].split(0) if index % 2 else made[-1].dup())
     assert len({each._context.id for each in made}) == len(made)
-    assert max(len(each._group.name) for each in made) <= 60
+    assert max(len(each._context.name) for each in made) <= 60
     assert made[-1].allreduce(1) == made[1].allreduce(1) == 2
 
 
@@ -78,7 +78,7 @@ def test_a_grid_hands_its_shape_to_the_algorithms(comm):
 def test_auto_gives_identical_bits_on_a_torus(shape):
     for collective in Collective:
         for schedule in {
-            choose(collective, shape, 4**k, "auto", False).schedule for k in range(14)
+            choose_on(collective, shape, 4**k, "auto", False).schedule for k in range(14)
         }:
             assert tercet.verify(schedule).identical_bits
 

@@ -7,7 +7,7 @@ from clusters import run_on_hosts
 from commands import run_command
 from jobs import spawn
 
-from tercet.runtime import tuning
+from tercet.runtime.compile import tuning
 from tercet.schedules.collectives import Collective
 from tercet.studies.tuning import with_winners
 

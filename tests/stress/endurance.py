@@ -24,7 +24,7 @@ def footprint(comm):
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return (
         int(status["RssAnon"].split()[0]) << 10,
-        os.fstat(comm._group.engine.segment.fd).st_blocks * 512,
+        os.fstat(comm._context.engine.segment.fd).st_blocks * 512,
         len(os.listdir("/proc/self/fd")),
         int(status["Threads"]),
         len(Path("/proc/self/maps").read_text().splitlines()),

@@ -11,7 +11,7 @@
 #include <mutex>
 #include <utility>
 
-// The linker's --wrap sends calls of these three functions of engine/system.hpp here.
+// The linker's --wrap sends calls of these three functions of transport/system.hpp here.
 std::byte* real_map(int, uint64_t, size_t) asm("__real__ZN6tercet2os3mapEimm");
 std::byte* map_once(int, uint64_t, size_t) asm("__wrap__ZN6tercet2os3mapEimm");
 void real_unmap(std::byte*, size_t) asm("__real__ZN6tercet2os5unmapEPSt4bytem");

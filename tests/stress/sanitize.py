@@ -1,7 +1,7 @@
 """Builds the C++ with sanitizers, apart from the usual build, and runs tests on it.
 
     python tests/stress/sanitize.py                       both builds, on the tests chosen below
-    python tests/stress/sanitize.py thread -- -k loans    one build, with arguments for pytest
+    python tests/stress/sanitize.py thread -- -k reads    one build, with arguments for pytest
 
 Every process writes its reports to a file, and any such file fails the run. An exit status would
 not do, since many tests expect a rank to die.
@@ -45,10 +45,11 @@ TESTS = {
         "tests/launch/test_rendezvous.py::test_a_relay_reports_a_broken_connection",
         *runtime_tests("collectives layouts shared_arrays repeated_calls engine exact_terms exact"),
         *runtime_tests("messages requests subgroups bad_arguments mismatches random_programs"),
-        *runtime_tests("staging growth"),
+        *runtime_tests("staging growth single_copy pickles threads buffering"),
+        *runtime_tests("nonblocking_collectives object_collectives object_messages"),
     ],
     "thread": [
-        *runtime_tests("shared_arrays messages requests subgroups staging"),
+        *runtime_tests("shared_arrays messages requests subgroups staging threads"),
         "tests/integrations/mpi/test_messages.py",
     ],
 }

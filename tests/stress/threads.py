@@ -24,10 +24,11 @@ import random_programs_runner as runner
 from random_programs import generate
 from random_programs_model import check
 
+from tercet import Communicator
+from tercet.launch.relay import Relay
 from tercet.launch.segments import create_descriptor
-from tercet.runtime import leaving, residence
-from tercet.runtime.communicator import attach
-from tercet.runtime.relay import Relay
+from tercet.runtime.context import attach
+from tercet.runtime.diagnose import leaving
 
 SECONDS_PER_JOB = 300
 MACHINES = [[0, 0], [0, 0, 0], [0, 0, 0, 0], [0, 0, 1]]  # Each rank's, in each job.
@@ -57,11 +58,11 @@ def join(machines):
         relay = Relay(Wire(rank, queues))
         carrier = relay.carrier(len(machines))
         comms.append(attach(fd, rank, crowded=crowded, machines=machines, carrier=carrier))
-        engine = comms[-1]._group.engine
-        residence.of(engine).connection = relay
+        engine = comms[-1].engine
+        engine.connection = relay
         relay.start(engine)
         engine.start_progress()
-    return comms
+    return list(map(Communicator._of, comms))
 
 
 def run(machines, work, *args):
@@ -83,14 +84,14 @@ def run(machines, work, *args):
 
 
 def stream(comm):
-    """Wraps every ring several times within one call, and lends and invites shared arrays."""
+    """Wraps every ring several times within one call, and reads and writes shared arrays."""
     rank, size = comm.rank, comm.size
     after, before = (rank + 1) % size, (rank - 1) % size
     for length in (1, 300, 20_000, 200_000):
         base = np.arange(size * length, dtype=np.float64).reshape(size, length)
         for empty in (np.empty, comm.empty):
             x, out = empty(base.shape, base.dtype), empty(base.shape, base.dtype)
-            for root in range(2):  # The second round takes the native shortcuts.
+            for root in range(2):
                 x[...] = base + rank
                 total = size * base + sum(range(size))
                 assert np.array_equal(comm.allreduce(x, out=out), total)

@@ -1,4 +1,4 @@
-"""Wrong arguments to the Python API and to the mpi4py face, on a world of one."""
+"""Wrong arguments to the Python API and to the mpi4py interface, on a world of one."""
 
 import inspect
 from collections.abc import Callable

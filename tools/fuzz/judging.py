@@ -3,6 +3,7 @@
 import dis
 import re
 import traceback
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,9 +46,7 @@ def judge(error: BaseException) -> Finding | None:
     if isinstance(error, MemoryError) and "Unable to allocate" in str(error):
         # NumPy names the size. A file or a command line should have met a limit first, though.
         return None if place.startswith("integrations") else Finding("out of memory", place)
-    if isinstance(error, OverflowError) and "does not fit in 64 bits" in str(error):
-        return None  # The core's own words. Native code has no `raise` to be known by.
-    if not _is_deliberate(error):
+    if not (_is_deliberate(error) or _is_the_cores(str(error))):
         return Finding("stray exception", place)
     text = str(error)
     if len(text) < 8 or _FOREIGN.search(text):
@@ -70,3 +69,16 @@ def _is_deliberate(error: BaseException) -> bool:
         and code.co_filename.startswith(_SOURCE)
         and code.co_code[last.tb_lasti] == _RAISE
     )
+
+
+def _is_the_cores(message: str) -> bool:
+    """Native code has no `raise` to be known by, so its errors are known by their words."""
+    return any(pattern.fullmatch(message) for pattern in _core_messages())
+
+
+@cache
+def _core_messages() -> list[re.Pattern[str]]:
+    source = "".join(map(Path.read_text, Path(__file__).parents[2].glob("cpp/python/*.cpp")))
+    texts = re.findall(r'raise\(PyExc_\w+,((?:\s*"[^"]*")+)', source)
+    formats = ("".join(re.findall(r'"([^"]*)"', text)) for text in texts)
+    return [re.compile(".*".join(map(re.escape, re.split(r"\{.*?\}", each)))) for each in formats]

@@ -13,7 +13,7 @@ from running import Case, Target
 import tercet
 from tercet import _units
 from tercet.formats.goal_reading import read_goal
-from tercet.runtime import tuning
+from tercet.runtime.compile import tuning
 
 _EXPORTS = [("allreduce", "ring"), ("allgather", "ring"), ("alltoall", "pairwise")]
 _TOPOLOGIES = ["4", "ring:5", "torus:2x3", "mesh:2x2x2", "switch:4", "fattree:2x2", "optical:4"]

@@ -13,7 +13,8 @@ from record import Facts, words
 import tercet
 from tercet.algorithms import registry
 from tercet.networks import calibration_files, network
-from tercet.runtime import reductions, selection, tuning
+from tercet.runtime.compile import selection, tuning
+from tercet.runtime.data import kernels
 from tercet.schedules import schema
 from tercet.schedules.collectives import Collective
 
@@ -26,11 +27,11 @@ def python_facts() -> dict[str, Facts]:
     return {
         "The package": _module(tercet),
         "Writing algorithms": _module(tercet.authoring),
-        "The mpi4py face, whose signatures are mpi4py's": _face(),
+        "The mpi4py interface, whose signatures are mpi4py's": _mpi(),
         "Algorithms, ops and networks": {
             **{f"algorithms for {each}": words(registry.names(each)) for each in Collective},
             "algorithms across machines": words(selection._HIERARCHICAL),
-            "ops": words(reductions._SUITS),
+            "ops": words(kernels._SUITS),
             "kinds of topology": words(network.KINDS),
             "models": words(network.MODELS),
             "rules for ties": words(network.TIES),
@@ -114,23 +115,23 @@ def _default(value: object) -> object:
     return value
 
 
-def _face() -> Facts:
+def _mpi() -> Facts:
     from tercet import MPI
 
     names = [name for name in dir(MPI) if name[0] != "_"]
     facts = {"tercet.MPI": words(names)}
     for name in names:
         if inspect.isclass(kind := getattr(MPI, name)):
-            inherited = [dir(b) for b in kind.__mro__[1:] if _is_in_face(b, MPI)]
+            inherited = [dir(b) for b in kind.__mro__[1:] if _is_in_mpi(b, MPI)]
             own = {each for each in dir(kind) if each[0] != "_"}.difference(*inherited)
             if own:
                 facts[f"tercet.MPI.{name}"] = words(own)
     return facts
 
 
-def _is_in_face(kind: type, face: ModuleType) -> bool:
+def _is_in_mpi(kind: type, mpi: ModuleType) -> bool:
     """Or in Python itself, whose classes gain members from one version to the next."""
-    return getattr(face, kind.__name__, None) is kind or not kind.__module__.startswith("tercet")
+    return getattr(mpi, kind.__name__, None) is kind or not kind.__module__.startswith("tercet")
 
 
 def _variables() -> set[str]:

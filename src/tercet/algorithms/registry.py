@@ -2,29 +2,58 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from importlib import import_module
 from math import prod
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tercet.algorithms import (
-    bruck,
-    bruck3,
-    bucket,
-    chain,
-    direct,
-    doubling,
-    pairwise,
-    rabenseifner,
-    retri,
-    ring,
-    swing,
-    tree,
-    trivance,
-)
-from tercet.algorithms.folding import powers_of_two
 from tercet.schedules.builder import assemble
 from tercet.schedules.collectives import Collective, parse_collective, suggest
 from tercet.schedules.model import Lane, Schedule
 from tercet.schedules.shapes import Shape, format_shape, long_dimensions, parse_shape
+
+
+class _Deferred:
+    """A module of algorithms that loads when one of its functions is called. A job uses few."""
+
+    def __init__(self, module: str) -> None:
+        self._module = f"tercet.algorithms.{module}"
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return lambda *args, **kwargs: getattr(import_module(self._module), name)(*args, **kwargs)
+
+
+if TYPE_CHECKING:
+    from tercet.algorithms import (
+        bruck,
+        bruck3,
+        bucket,
+        chain,
+        direct,
+        doubling,
+        folding,
+        pairwise,
+        rabenseifner,
+        retri,
+        ring,
+        swing,
+        tree,
+        trivance,
+    )
+else:
+    bruck = _Deferred("bruck")
+    bruck3 = _Deferred("bruck3")
+    bucket = _Deferred("bucket")
+    chain = _Deferred("chain")
+    direct = _Deferred("direct")
+    doubling = _Deferred("doubling")
+    folding = _Deferred("folding")
+    pairwise = _Deferred("pairwise")
+    rabenseifner = _Deferred("rabenseifner")
+    retri = _Deferred("retri")
+    ring = _Deferred("ring")
+    swing = _Deferred("swing")
+    tree = _Deferred("tree")
+    trivance = _Deferred("trivance")
 
 
 class Restriction(NamedTuple):
@@ -60,7 +89,7 @@ def _folded(sides: str, core: Callable[[Shape], Shape]) -> Restriction:
     )
 
 
-_FOLDED_TO_POWERS = _folded("not a power of two", powers_of_two)
+_FOLDED_TO_POWERS = _folded("not a power of two", folding.powers_of_two)
 _FOLDED_TO_EVEN = _folded("odd", swing.even_sides)
 _ODD = "odd sides"
 _NOT_POWERS = "sides that are not powers of two"

@@ -45,7 +45,7 @@ def tune(
     from tercet._units import parse_sizes
     from tercet.report.records import Row, json_text, write_csv
     from tercet.report.tuning import tuning_table
-    from tercet.runtime import tuning
+    from tercet.runtime.compile import tuning
     from tercet.schedules.collectives import parse_collective
     from tercet.studies.tuning import open_table, plan_races, race, with_winners
 

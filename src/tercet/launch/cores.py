@@ -1,8 +1,9 @@
 """How many cores a job has, and how its ranks share them."""
 
+import os
 from collections.abc import Collection, Mapping
 
-from tercet.launch import linux
+from tercet.runtime import limits
 
 # OpenBLAS, MKL and OpenMP all obey this variable, and each prefers its own where that is set.
 # Setting only this one therefore never overrides a choice of the user's.
@@ -13,8 +14,8 @@ _OUR_THREADS = "_TERCET_THREAD_SHARE"
 
 def usable_cores(allowed: Collection[int] | None = None) -> int:
     """How many processes can run all the time on the allowed cores, within the CPU quota."""
-    cores = len(linux.allowed_cores() if allowed is None else allowed)
-    quota = linux.cpu_quota()
+    cores = len(os.sched_getaffinity(0) if allowed is None else allowed)
+    quota = limits.cpu_quota()
     return cores if quota is None else max(1, min(cores, int(quota)))
 
 

@@ -1,11 +1,11 @@
 """A job as its launcher sees it: starting the ranks, hearing from them, and stopping them."""
 
+import _socket  # Every rank would wait for `socket` to build its enums.
 import math
 import os
 import resource
 import selectors
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -88,7 +88,7 @@ class Job:
         self._selector = self._resources.enter_context(selectors.EpollSelector())
         self._outputs: dict[int, list[int]] = {}  # Each rank's pipes of output.
         self._reports: set[int] = set()  # Each rank's pipe of reports.
-        self._control: socket.socket | None = None
+        self._control: _socket.socket | None = None
         self._exits = b""
         self._keeper_gone = False
         self._signalled_at = math.inf
@@ -118,9 +118,9 @@ class Job:
                 [*self._open_pipes(rank, theirs), self.segment.fd, *shared]
                 for rank in range(self.ranks)
             ]
-            control, keepers_end = socket.socketpair()
-            self._resources.enter_context(control)
-            theirs.enter_context(keepers_end)
+            control, keepers_end = _socket.socketpair()
+            self._resources.callback(control.close)
+            theirs.callback(keepers_end.close)
             control.setblocking(False)
             keepers_end.setblocking(True)  # Whatever socket.setdefaulttimeout says.
             self._selector.register(control, selectors.EVENT_READ, self._hear_keeper)
@@ -176,7 +176,7 @@ class Job:
         """Pass a signal to the ranks and their children."""
         if self._control is not None:
             with suppress(OSError):  # The job has ended already.
-                self._control.send(bytes([number]), socket.MSG_NOSIGNAL)
+                self._control.send(bytes([number]), _socket.MSG_NOSIGNAL)
 
     def stop(self, number: int, grace: float) -> None:
         """Signal the ranks, and end those that still run `grace` seconds later."""
@@ -280,10 +280,10 @@ class Job:
             console.flush(failure.rank)
         self._on_failure(failure)
 
-    def _dismiss_keeper(self, control: socket.socket) -> None:
+    def _dismiss_keeper(self, control: _socket.socket) -> None:
         self._control = None
         with suppress(OSError):
-            control.shutdown(socket.SHUT_RDWR)
+            control.shutdown(_socket.SHUT_RDWR)
         if self._keeper.wait() != 0:  # It could not sweep, so we do what we can.
             for process in linux.processes():
                 if process.session == self._keeper.pid:

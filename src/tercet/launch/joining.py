@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tercet.launch import foreign, lifecycle
-from tercet.launch.lifecycle import is_seated as is_seated
-from tercet.launch.lifecycle import release as release
 
 if TYPE_CHECKING:
-    from tercet.runtime.communicator import Communicator
+    from tercet.runtime.api.communicator import Communicator
+    from tercet.runtime.context import Context
 
 
 def world() -> Communicator:
@@ -21,29 +20,30 @@ def world() -> Communicator:
     own = lifecycle.own
     with own.joining:
         if own.world is None:
-            from tercet.runtime.communicator import attach
+            from tercet.runtime.api.communicator import Communicator
 
-            if (seat := own.seat) is not None:
-                own.world = _join(seat)
-            elif (launcher := foreign.mpi_launcher()) is not None:
-                from tercet.launch import mpi
-
-                own.world = mpi.world(launcher)
-            else:
-                from tercet.launch.segments import create_descriptor
-
-                own.world = attach(create_descriptor(1), 0, crowded=False)
-            lifecycle.leave_at_exit(own.world)
+            lifecycle.leave_at_exit(context := _join(own.seat))
+            own.world = Communicator._of(context)
         return own.world
 
 
-def _join(seat: lifecycle.Seat) -> Communicator:
-    from tercet.runtime.communicator import attach
+def _join(seat: lifecycle.Seat | None) -> Context:
+    from tercet import _core
+    from tercet.runtime.context import attach
 
+    if seat is None and (launcher := foreign.mpi_launcher()) is not None:
+        from tercet.launch import mpi
+
+        return mpi.world(launcher)
+    if seat is None:
+        from tercet.launch.segments import create_descriptor
+
+        return attach(create_descriptor(1), 0, crowded=False)
+    _core.admit_siblings()  # Under Yama, the job's ranks could not otherwise copy between them.
     crowded, strict = "crowded" in seat.modes, "strict" in seat.modes
     if traced := "traced" in seat.modes:
-        from tercet.runtime import profiling  # Before joining, or it would count as computing.
-    comm = attach(seat.segment, seat.rank, crowded=crowded, strict=strict)
+        from tercet.runtime.diagnose import profiling  # Later it would count as computing.
+    context = attach(seat.segment, seat.rank, crowded=crowded, strict=strict)
     if traced:
-        lifecycle.own.recorder = profiling.Recorder(comm._group.engine)
-    return comm
+        lifecycle.own.recorder = profiling.Recorder(context.engine)
+    return context

@@ -19,8 +19,9 @@ from tercet.launch import failures, reports
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from tercet.runtime.communicator import Communicator
-    from tercet.runtime.profiling import Recorder
+    from tercet.runtime.api.communicator import Communicator
+    from tercet.runtime.context import Context
+    from tercet.runtime.diagnose.profiling import Recorder
 
 
 class Seat(NamedTuple):
@@ -33,7 +34,7 @@ class Seat(NamedTuple):
     pack_error: Callable[[BaseException], bytes] | None  # For spawn, which raises it again.
 
 
-class _Membership:
+class _Process:
     """All that belongs to this process, and that a forked child must not take over."""
 
     def __init__(self) -> None:
@@ -42,13 +43,13 @@ class _Membership:
         self.reporting = threading.RLock()
         self.seat: Seat | None = None
         self.world: Communicator | None = None
-        self.communicators: list[Communicator] = []
+        self.contexts: list[Context] = []
         self.recorder: Recorder | None = None
         self.failure: str | None = None
         self.exit_arranged = False
 
 
-own = _Membership()
+own = _Process()
 
 
 def take_seat(seat: Seat) -> None:
@@ -83,75 +84,72 @@ def announce_failure(error: BaseException, *, with_traceback: bool = True) -> No
     tell_launcher(report)
 
 
-def leave_at_exit(comm: Communicator) -> None:
-    """Have this process leave `comm` at exit, after every atexit handler that might use it."""
-    if comm not in own.communicators:
-        own.communicators.append(comm)
+def leave_at_exit(context: Context) -> None:
+    """Have this process leave a job at exit, after every atexit handler that might use it."""
+    if context not in own.contexts:
+        own.contexts.append(context)
     if not own.exit_arranged:
         own.exit_arranged = True
         atexit.register(id, _AfterExitHandlers(own))
 
 
-def release(comm: Communicator) -> None:
-    """Keep nothing of `comm`, which has been left while this process goes on."""
-    from tercet.runtime import residence
-
+def release(context: Context) -> None:
+    """Keep nothing of a job that has been left while this process goes on."""
     with suppress(ValueError):
-        own.communicators.remove(comm)
-    residence.vacate(comm._group.engine)
+        own.contexts.remove(context)
 
 
 class _AfterExitHandlers:
     """Acts when atexit lets go of it, which is after all handlers, however early they were set."""
 
-    def __init__(self, membership: _Membership) -> None:
-        self._membership = membership
+    def __init__(self, process: _Process) -> None:
+        self._process = process
 
     def __del__(self) -> None:
-        if self._membership.pid == os.getpid():
-            _leave(self._membership, self._membership.communicators)
+        if self._process.pid == os.getpid():
+            _leave(self._process, self._process.contexts)
 
 
-def leave_now(communicators: list[Communicator]) -> None:
+def leave_now(contexts: list[Context]) -> None:
     """Leave these as if at exit. A problem that shows only now ends the process."""
     error = sys.exc_info()[1]  # As in `finally: MPI.Finalize()`, with its traceback yet to come.
     if error is not None and failures.exit_status(error):
         sys.stderr.write(failures.describe(error).details)
         own.failure = failures.one_line(error)
-    _leave(own, communicators)
+    _leave(own, contexts)
 
 
-def _leave(membership: _Membership, communicators: list[Communicator]) -> None:
-    from tercet.runtime import leaving
+def _leave(process: _Process, contexts: list[Context]) -> None:
+    from tercet.runtime.diagnose import leaving
 
-    failure = membership.failure
+    failure = process.failure
     uncaught = getattr(sys, "last_value", None)
     # A prompt and pytest also set last_value, for exceptions that end nothing.
-    if membership.seat is None and uncaught is not None and failures.ended_the_program(uncaught):
+    if process.seat is None and uncaught is not None and failures.ended_the_program(uncaught):
         failure = failures.one_line(uncaught)
     problem = None
     # Under MPI the checks wait for the other ranks, which may first need to hear that this one has
     # left another communicator.
     for step in (leaving.stop, leaving.check):
-        for comm in reversed(communicators):
+        for context in reversed(contexts):
             try:
-                step(comm._context, failure)
+                step(context, failure)
             except (Error, KeyboardInterrupt) as error:
                 problem = problem or error
                 failure = failures.one_line(problem)
-    if membership.recorder is not None and communicators is membership.communicators:
-        tell_launcher(reports.Report(0, "timeline", payload=membership.recorder.finish()))
+    if process.recorder is not None and contexts is process.contexts:
+        tell_launcher(reports.Report(0, "timeline", payload=process.recorder.finish()))
     if problem is not None:
-        if membership.seat is not None:
+        if process.seat is not None:
             announce_failure(problem)
         else:
             sys.stderr.write(failures.describe(problem).details)
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()
-    for comm in reversed(communicators):
-        leaving.disconnect(comm._context, failure)
-    if problem is not None and membership.seat is None:  # A launcher takes it from the report.
+    for context in reversed(contexts):
+        leaving.disconnect(context, failure)
+    if problem is not None and process.seat is None:  # A launcher takes it from the report.
         os._exit(failures.exit_status(problem))  # By now nothing else can change it.
 
 
@@ -160,7 +158,7 @@ def _forget_in_child() -> None:
     if own.seat is not None:
         with suppress(OSError):
             os.close(own.seat.reports)
-    own = _Membership()
+    own = _Process()
 
 
 os.register_at_fork(after_in_child=_forget_in_child)

@@ -1,4 +1,4 @@
-"""What starting a job needs of Linux: prctl, /proc, cgroups and abstract sockets.
+"""What starting a job needs of Linux: prctl, /proc and abstract sockets.
 
 The keeper imports this file before any rank can start, so it loads little, not even `typing`.
 """
@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 
-from tercet._inputs import processor_name as processor_name
 from tercet._inputs import read_kernel_file as _read
 
 TYPE_CHECKING = False
@@ -88,46 +87,6 @@ def open_anonymous_file(pid: int, fd: int, name: str) -> int:
     if os.readlink(path) != f"/memfd:{name} (deleted)":  # The number has been used again.
         raise FileNotFoundError(path)
     return os.open(path, os.O_RDWR)
-
-
-def allowed_cores() -> set[int]:
-    """The cores on which this process may run."""
-    return os.sched_getaffinity(0)
-
-
-def cpu_quota(proc: str = "/proc/self") -> float | None:
-    """How many cores' worth of time the tightest cgroup (v1 or v2) allows, if any limits it."""
-    quotas = []
-    for folder in _cpu_cgroups(proc):
-        words = _read(f"{folder}/cpu.max").split() or [
-            _read(f"{folder}/cpu.cfs_{name}_us").strip() for name in ("quota", "period")
-        ]
-        # No limit is spelled "max" in v2 and "-1" in v1.
-        if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
-            quotas.append(int(words[0]) / int(words[1]))
-    return min(quotas, default=None)
-
-
-def _cpu_cgroups(proc: str) -> Iterator[str]:
-    """The folders of this process's CPU cgroups, and of their ancestors, whose limits bind too."""
-    paths = {}
-    for line in _read(f"{proc}/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            paths["cgroup" if controllers else "cgroup2"] = path
-    for line in _read(f"{proc}/mountinfo").splitlines():
-        mount, _, filesystem = line.partition(" - ")
-        kind, _, rest = filesystem.partition(" ")
-        if kind not in paths or (kind == "cgroup" and "cpu" not in rest.split()[-1].split(",")):
-            continue
-        root, folder = mount.split()[3:5]
-        yield folder
-        # A container may have only its own part of the tree mounted.
-        parts = os.path.relpath(paths[kind], root).split("/")
-        if parts[0] not in (".", ".."):
-            for part in parts:
-                folder = f"{folder}/{part}"
-                yield folder
 
 
 def local_socket() -> socket.socket:

@@ -20,11 +20,10 @@ from typing import TYPE_CHECKING, Any
 from tercet import _core
 from tercet._errors import Error
 from tercet.launch import failures, foreign, lifecycle, rendezvous, sentinel
-from tercet.runtime import residence
-from tercet.runtime.operands import brief
+from tercet.runtime.data.operands import brief
 
 if TYPE_CHECKING:
-    from tercet.runtime.communicator import Communicator
+    from tercet.runtime.context import Context
 
 # How long a failed rank lets the others report what they were doing, before it ends the job.
 _GRACE = 1.0
@@ -33,11 +32,11 @@ _EXIT_SECONDS = 3.0
 _INTERRUPT_GRACE = 5.0  # After Ctrl-C, the others may be saving their work.
 _FUNCTIONS = ("MPI_Isend", "MPI_Irecv", "MPI_Test", "MPI_Cancel", "MPI_Wait")
 
-_joined: list[Communicator] = []
+_joined: list[Context] = []
 _must_finalize = False  # Whether Tercet has started MPI, and the program is not finalizing it.
 
 
-def world(launcher: foreign.Launcher) -> Communicator:
+def world(launcher: foreign.Launcher) -> Context:
     """The communicator of all the ranks that `launcher` started."""
     global _must_finalize
     mpi = _load(launcher)
@@ -55,7 +54,7 @@ def world(launcher: foreign.Launcher) -> Communicator:
     return _join(mpi, mpi.COMM_WORLD)
 
 
-def wrap(comm: object) -> Communicator:
+def wrap(comm: object) -> Context:
     """The communicator of the ranks of mpi4py's `comm`."""
     mpi = _load(None)
     if not isinstance(comm, mpi.Comm):
@@ -91,7 +90,7 @@ def _library_name(mpi: Any) -> str:
     return " ".join(mpi.Get_library_version().partition("\n")[0].partition(",")[0].split())[:60]
 
 
-def _join(mpi: Any, comm: Any) -> Communicator:
+def _join(mpi: Any, comm: Any) -> Context:
     if not mpi.Is_initialized() or mpi.Is_finalized():
         raise Error(f"MPI is {'already finalized' if mpi.Is_finalized() else 'not initialized'}")
     if comm == mpi.COMM_NULL or comm.Is_inter():
@@ -107,7 +106,7 @@ def _join(mpi: Any, comm: Any) -> Communicator:
     joined = rendezvous.form_group(
         comm.rank, comm.size, job.comm.allgather, connect=lambda: job, machine=machine, name=name
     )
-    residence.of(joined._group.engine).connection = job  # On one machine too, to end the job.
+    joined.engine.connection = job  # On one machine too, to end the job.
     if not _joined:
         sentinel.post(mpi.COMM_WORLD.rank)
         # MPI deletes this attribute at the start of a Finalize that the program calls itself.
@@ -120,7 +119,7 @@ def _join(mpi: Any, comm: Any) -> Communicator:
 def _on_finalize(*_: object) -> None:
     global _must_finalize
     _must_finalize = False
-    if any(residence.of(each._group.engine).connection for each in _joined):
+    if any(each.engine.connection for each in _joined):
         lifecycle.leave_now(_joined)
 
 
@@ -168,7 +167,7 @@ class _Job:
         if engine.spans_machines:
             engine.close_link()
         self.comm.Free()
-        if not any(residence.of(each._group.engine).connection for each in _joined):
+        if not any(each.engine.connection for each in _joined):
             sentinel.dismiss()
             if _must_finalize:
                 self._mpi.Finalize()
@@ -181,11 +180,12 @@ class _Job:
             if not self._has_met:
                 self._has_met = True
                 _until(self.comm.Ibarrier().Test, _INTERRUPT_GRACE if is_interrupt else _GRACE)
-            time.sleep(0.1)  # The launcher drops what it has not passed on.
         self.abort(130 if is_interrupt else 1)
 
     def abort(self, status: int) -> None:
         sentinel.dismiss()
+        with suppress(KeyboardInterrupt):
+            time.sleep(0.1)  # The launcher drops what it has not passed on.
         if not self._mpi.Is_finalized():
             self._mpi.COMM_WORLD.Abort(status)
 
@@ -212,9 +212,9 @@ def _end_job_on_exception(job: _Job) -> None:
     previous, pid = sys.excepthook, os.getpid()
 
     def give_up(failure: str) -> None:
-        for comm in _joined:
-            if not comm._group.engine.has_left:
-                comm._group.engine.leave(failure)
+        for context in _joined:
+            if not context.engine.has_left:
+                context.engine.leave(failure)
         if not job.is_failing:
             job.fail(failure)
 

@@ -41,7 +41,7 @@ def main() -> None:
     del sys.modules["__main__"].main, sys.modules["__main__"].sys
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
-        if "mpi4py" in modes.split(","):  # By name, as the runtime does not depend on the face.
+        if "mpi4py" in modes.split(","):  # By name, as the launcher lies below that interface.
             import_module("tercet.integrations.mpi.answering").answer_imports()
         try:
             task()

@@ -21,18 +21,15 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tercet import _core
 from tercet._errors import Error, MismatchError, PeerLostError, TimeoutError, name_ranks
 from tercet.launch import lifecycle, linux, segments
 from tercet.launch.cores import usable_cores
 from tercet.launch.failures import one_line
-from tercet.runtime import residence
-
-if TYPE_CHECKING:
-    from tercet.runtime.communicator import Communicator
-    from tercet.runtime.connection import Connection
+from tercet.runtime.context import Connection, Context, attach
+from tercet.runtime.diagnose import leaving
 
 Allgather = Callable[[bytes], list[bytes]]
 
@@ -49,7 +46,7 @@ def form_group(
     connect: Callable[[], Connection] | None = None,
     machine: int = 0,
     name: str = "world",
-) -> Communicator:
+) -> Context:
     """Join the `size` processes that make this call, each with its own `rank`.
 
     `allgather` takes this member's bytes and returns every member's, in rank order. It is called
@@ -77,17 +74,17 @@ def form_group(
                 connection = connect()
             member.exchange(lambda: member.attach(cards, leaders, connection, name))
         except BaseException as error:
-            if member.comm is not None:
-                member.comm._leave(one_line(error))
+            if member.context is not None:
+                leaving.leave(member.context, one_line(error))
             raise
-    assert member.comm is not None
+    assert member.context is not None
     if connection is not None:
-        engine = member.comm._group.engine
-        residence.of(engine).connection = connection
+        engine = member.context.engine
+        engine.connection = connection
         connection.start(engine)
         engine.start_progress()
-    lifecycle.leave_at_exit(member.comm)
-    return member.comm
+    lifecycle.leave_at_exit(member.context)
+    return member.context
 
 
 def _pretended_machine(rank: int) -> int:
@@ -101,7 +98,7 @@ class _Member:
     def __init__(
         self, rank: int, size: int, allgather: Allgather, timeout: float, sockets: ExitStack
     ) -> None:
-        self.comm: Communicator | None = None
+        self.context: Context | None = None
         self._rank = rank
         self._size = size
         self._allgather = allgather
@@ -147,7 +144,7 @@ class _Member:
             "token": self._token,
             "machine": [machine, _pretended_machine(self._rank)],
             "kernel": linux.kernel_id(),
-            "cores": sorted(linux.allowed_cores()),
+            "cores": sorted(os.sched_getaffinity(0)),
             "layout": _core.LAYOUT,
         }
 
@@ -176,8 +173,6 @@ class _Member:
         connection: Connection | None,
         name: str,
     ) -> None:
-        from tercet.runtime.communicator import attach
-
         own = self._rank
         # Containers on one host share its cores. A launcher may have pinned each member to one.
         rivals = [card for card in cards if card["kernel"] == cards[own]["kernel"]]
@@ -189,7 +184,9 @@ class _Member:
             carrier = connection.carrier(self._size) if connection else None
             on_error.pop_all()
         machines = leaders if connection else []
-        self.comm = attach(fd, own, crowded=crowded, name=name, machines=machines, carrier=carrier)
+        self.context = attach(
+            fd, own, crowded=crowded, name=name, machines=machines, carrier=carrier
+        )
 
     def _lead(self, followers: list[int]) -> int:
         with ExitStack() as on_error:

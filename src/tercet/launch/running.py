@@ -126,8 +126,8 @@ class _Launcher:
     def _save_profile(self, path: Path) -> bool:
         """Show the summary and write the timeline. Returns whether that could be written."""
         from tercet._files import write_file
-        from tercet.runtime.profiling import Timeline, chrome_trace
-        from tercet.runtime.stats import read_stats
+        from tercet.runtime.diagnose.profiling import Timeline, chrome_trace
+        from tercet.runtime.diagnose.stats import read_stats
 
         if self._signalled_at < math.inf:
             signal.setitimer(signal.ITIMER_REAL, _PROFILE_SECONDS)

@@ -40,7 +40,7 @@ def _tuning_note() -> bytes:
     named = named_tuning_path()
     if named is None or not (named or os.path.exists(default_tuning_path())):
         return b""
-    from tercet.runtime import tuning  # It loads NumPy, which the launcher otherwise does without.
+    from tercet.runtime.compile import tuning  # The launcher otherwise does without NumPy.
 
     try:
         table = tuning.load(named or default_tuning_path())

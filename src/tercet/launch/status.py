@@ -10,7 +10,8 @@ from tercet._errors import name_ranks
 from tercet.launch import linux
 from tercet.launch.finding import RunningJob, running_jobs
 from tercet.launch.job import signal_name
-from tercet.runtime.stats import read_stats, read_waits
+from tercet.runtime.diagnose.signatures import Signature
+from tercet.runtime.diagnose.stats import read_stats, read_waits
 
 Record = dict[str, Any]
 
@@ -108,7 +109,11 @@ def _rank(segment: _core.Segment, rank: int, started_as: int | None) -> Record:
     last = None
     if journal := segment.journal(rank, 0):
         *_, call, site, progress = journal[-1]
-        last = {"call": call, "site": site, "complete": progress == _COMPLETE}
+        last = {
+            "call": str(Signature.parse(call) or ""),
+            "site": site,
+            "complete": progress == _COMPLETE,
+        }
     return {
         "rank": rank,
         "pid": pid,

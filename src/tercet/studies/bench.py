@@ -19,7 +19,7 @@ from tercet.studies.entrants import name_or_schedule
 from tercet.studies.timing import time_call
 
 if TYPE_CHECKING:
-    from tercet.runtime.communicator import Communicator
+    from tercet.runtime.api.communicator import Communicator
 
 Row = dict[str, Any]
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tercet.runtime.communicator import Communicator
+    from tercet.runtime.api.communicator import Communicator
 
 _BATCHES = 7
 _FEWEST_BATCHES = 3

@@ -17,8 +17,8 @@ from tercet._errors import ScheduleError
 from tercet._files import check_writable
 from tercet.algorithms import registry
 from tercet.launch import segments
-from tercet.runtime import selection, tuning
-from tercet.runtime.communicator import Communicator
+from tercet.runtime.api.communicator import Communicator
+from tercet.runtime.compile import selection, tuning
 from tercet.schedules.collectives import Collective
 from tercet.studies.bench import Bench, plan_bench
 from tercet.studies.bench_cases import CASES

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tercet import MPI
-from tercet.integrations.mpi import buffers
+from tercet._core import Region
 
 
 class OnlyDLPack:
@@ -14,19 +14,31 @@ class OnlyDLPack:
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
+def items(spec, shares=1):
+    region = Region(spec, False, shares)
+    return region.read().view(region.dtype).tolist()
+
+
 def test_buffers_are_read_in_memory_order():
     matrix = np.asfortranarray(np.arange(6).reshape(2, 3))
     for obj in (matrix, memoryview(matrix), OnlyDLPack(matrix)):
-        assert buffers.simple(obj).read().tolist() == [0, 3, 1, 4, 2, 5]
+        assert items(obj) == [0, 3, 1, 4, 2, 5]
 
 
 def test_every_kind_of_buffer_is_written_in_place():
     numbers, raw, hidden = array.array("i", [0, 0]), bytearray(8), np.zeros(2, "i")
     allocated = MPI.Alloc_mem(8)
     for obj in (numbers, raw, OnlyDLPack(hidden), allocated):
-        buffers.simple([obj, MPI.INT], True).write(np.array([7, 9], "i"))
+        Region([obj, MPI.INT], True).write(np.array([7, 9], "i"))
     for obj in (numbers, raw, hidden, allocated):
         assert np.frombuffer(obj, "i").tolist() == [7, 9]
+
+
+def test_a_read_only_dlpack_tensor_is_only_read():
+    frozen = OnlyDLPack(np.frombuffer(bytes([1, 2]), np.uint8))
+    assert items(frozen) == [1, 2]
+    with pytest.raises(BufferError, match="read-only"):
+        Region(frozen, True)
 
 
 def test_simple_and_block_specifications():
@@ -39,11 +51,12 @@ def test_simple_and_block_specifications():
         ([x, 2, 3, MPI.DOUBLE], x[3:5]),
         ([None, MPI.DOUBLE], []),
     ]:
-        assert buffers.simple(spec).read().tolist() == list(expected)
-    assert buffers.block([x, 2, MPI.DOUBLE], 2).read().tolist() == [0, 1, 2, 3]
+        assert items(spec) == list(expected)
+    assert items([x, 2, MPI.DOUBLE], 2) == [0, 1, 2, 3]
 
 
-def test_vector_specifications():
+@pytest.mark.ranks(2)
+def test_vector_specifications(comm):
     x = np.arange(7)
     for spec, expected in [
         (x, [[0, 1, 2, 3], [4, 5, 6]]),
@@ -53,19 +66,18 @@ def test_vector_specifications():
         ([x, ([1, 2], [6, 0]), MPI.LONG], [[6], [0, 1]]),
         ([x, [1, 2], [6, 0], MPI.LONG], [[6], [0, 1]]),
     ]:
-        regions = buffers.vector(spec, 2)
-        assert [regions.part(rank).read().tolist() for rank in range(2)] == expected
-        assert regions.read().tolist() == [*expected[0], *expected[1]]
+        MPI.COMM_WORLD.Scatterv(spec, own := np.full(5, -1))
+        assert own[own >= 0].tolist() == expected[comm.rank]
 
 
 def test_a_slice_or_bottom_says_where_a_derived_type_starts():
     grid = np.arange(12.0).reshape(3, 4)
     column = MPI.DOUBLE.Create_vector(3, 1, 4).Commit()
-    assert buffers.simple([grid[0, 2:], 1, column]).read().tolist() == [2, 6, 10]
+    assert items([grid[0, 2:], 1, column]) == [2, 6, 10]
     with pytest.raises(MPI.Exception, match="the buffer has 16"):
-        buffers.simple([grid[1, 2:], 1, column])
+        Region([grid[1, 2:], 1, column])
     absolute = column.Create_hindexed([1], [MPI.Get_address(grid) + 8]).Commit()
-    assert buffers.simple([MPI.BOTTOM, 1, absolute]).read().tolist() == [1, 5, 9]
+    assert items([MPI.BOTTOM, 1, absolute]) == [1, 5, 9]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +97,7 @@ def test_a_slice_or_bottom_says_where_a_derived_type_starts():
 )
 def test_bad_buffers_are_refused(spec, kind, words):
     with pytest.raises(kind, match=words):
-        buffers.simple(spec, True)
+        Region(spec, True)
 
 
 def test_memory_that_the_processor_cannot_read_is_refused():
@@ -93,4 +105,4 @@ def test_memory_that_the_processor_cannot_read_is_refused():
     address = np.frombuffer(page, "B").ctypes.data
     interface = {"data": (address, False), "shape": (4,), "typestr": "<f4"}
     with pytest.raises(BufferError, match="GPU"):
-        buffers.simple(SimpleNamespace(__cuda_array_interface__=interface))
+        Region(SimpleNamespace(__cuda_array_interface__=interface))

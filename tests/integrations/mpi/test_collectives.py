@@ -1,4 +1,4 @@
-"""The face's collectives, against NumPy. Each call is made twice: the second runs natively."""
+"""The mpi4py interface's collectives, against NumPy. A repeated call finds its table cached."""
 
 import array
 import inspect
@@ -100,7 +100,7 @@ def test_ranks_may_spell_one_call_differently(comm):
         MPI.COMM_WORLD.Allreduce(own, total := np.empty((3, 2), order="F"))
         assert total.ravel("K").tolist() == [0, 3, 6, 9, 12, 15]
     machine = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
-    machines = comm._group.machines
+    machines = comm._context.machines
     assert machine.allgather(comm.rank) == [
         r for r in range(3) if machines[r] == machines[comm.rank]
     ]
@@ -201,3 +201,17 @@ def test_bad_arguments(call, error_class, message):
 def test_what_is_left_out_is_named(call, name):
     with pytest.raises(NotImplementedError, match=name):
         call(MPI.COMM_SELF)
+
+
+@pytest.mark.parametrize("second", ["Bcast_init", "Bcast"])
+def test_persistent_collectives_are_checked_when_they_are_made(second):
+    def program(comm):
+        from tercet import MPI
+
+        world = MPI.COMM_WORLD
+        getattr(world, second if comm.rank else "Bcast_init")(np.ones(4), root=comm.rank)
+        for _ in range(300):
+            world.Barrier()
+
+    with pytest.raises(tercet.MismatchError, match=rf"(?s)Bcast_init.*root=0.*{second}.*root=1"):
+        tercet.spawn(program, 2, timeout=30)

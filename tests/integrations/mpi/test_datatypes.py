@@ -8,7 +8,7 @@ import pytest
 
 import tercet
 from tercet import MPI
-from tercet.integrations.mpi import buffers
+from tercet._core import Region
 
 
 def random_type(rng, depth):
@@ -50,13 +50,13 @@ def test_random_types_read_and_write_the_bytes_of_the_model():
         assert (datatype.true_lb, datatype.true_ub) == (min(offsets), max(offsets) + 1)
         places = [item * extent + offset for item in range(2) for offset in offsets]
         memory = np.frombuffer(rng.randbytes(max(places) + 1), np.uint8)
-        packed = buffers.simple([memory, 2, datatype.Commit()]).read()
+        packed = Region([memory, 2, datatype.Commit()]).read()
         assert packed.tobytes() == memory[places].tobytes()
         for items in (packed.size, rng.randrange(packed.size)):
             written, expected = np.zeros_like(memory), np.zeros_like(memory)
             filled = places[: items * packed.itemsize]
             expected[filled] = memory[filled]
-            buffers.simple([written, 2, datatype], True).write(packed[:items])
+            Region([written, 2, datatype], True).write(packed[:items])
             assert np.array_equal(written, expected)
 
 
@@ -88,7 +88,7 @@ def test_mistakes_have_mpis_error_classes():
     column = MPI.INT.Create_vector(2, 1, 2)
     for mistake, error_class in [
         (MPI.INT.Free, MPI.ERR_TYPE),
-        (lambda: buffers.simple([np.zeros(4, "i"), 1, column]), MPI.ERR_TYPE),
+        (lambda: Region([np.zeros(4, "i"), 1, column]), MPI.ERR_TYPE),
         (lambda: MPI.INT.Create_contiguous(-1), MPI.ERR_COUNT),
         (lambda: MPI.INT.Create_subarray([4], [3], [2]), MPI.ERR_ARG),
         (MPI.DATATYPE_NULL.Get_size, MPI.ERR_TYPE),

@@ -12,7 +12,7 @@ from tercet import MPI
 LARGE = 100_000  # Elements of a message that streams.
 
 
-def face():
+def world_and_peer():
     """A fresh communicator, and the other rank."""
     world = MPI.COMM_WORLD.Dup()
     return world, 1 - world.rank
@@ -30,7 +30,7 @@ PATHS = pytest.mark.parametrize("given", [np.asarray, memoryview, spelled_out])
 @PATHS
 @pytest.mark.parametrize("length", [0, 3, LARGE])
 def test_a_buffer_may_be_longer_than_its_message(comm, given, length):
-    world, other = face()
+    world, other = world_and_peer()
     sent, status = given(np.arange(length) + 10.0 * world.rank), MPI.Status()
 
     def in_turn(into):
@@ -58,7 +58,7 @@ def test_a_buffer_may_be_longer_than_its_message(comm, given, length):
 @PATHS
 @pytest.mark.parametrize("length", [3, LARGE])
 def test_a_misfit_is_explained_and_used_up(comm, given, length):
-    world, other = face()
+    world, other = world_and_peer()
     for receive in (
         lambda into: world.Recv(into, other),
         lambda into: world.Irecv(into, other).Wait(),
@@ -80,7 +80,7 @@ def test_a_misfit_is_explained_and_used_up(comm, given, length):
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize("rows", [4, 5000])
 def test_derived_types_exchange_halos(comm, rows):
-    world, other = face()
+    world, other = world_and_peer()
     own, theirs = (np.arange(rows * 4.0).reshape(rows, 4) + r / 2 for r in (world.rank, other))
     column = MPI.DOUBLE.Create_vector(rows, 1, 4).Commit()
     irregular = MPI.DOUBLE.Create_indexed([1, 2], [3, 0]).Create_resized(0, 32).Commit()
@@ -99,7 +99,7 @@ def test_derived_types_exchange_halos(comm, rows):
 
 @pytest.mark.ranks(2)
 def test_objects_and_buffers_share_one_order(comm):
-    world, other = face()
+    world, other = world_and_peer()
     large = list(range(LARGE))
     sends = [
         world.isend({"rank": world.rank}, other),
@@ -118,7 +118,7 @@ def test_objects_and_buffers_share_one_order(comm):
 
 @pytest.mark.ranks(2)
 def test_a_matched_probe_takes_its_message_out_of_matching(comm):
-    world, other = face()
+    world, other = world_and_peer()
     sends = [world.isend(value, other, 5) for value in (bytes(LARGE), "second")]
     while not (message := world.improbe(other, 5)):
         pass
@@ -132,7 +132,7 @@ def test_a_matched_probe_takes_its_message_out_of_matching(comm):
 
 @pytest.mark.ranks(2)
 def test_persistent_and_buffered_sends_take_the_data_of_the_moment(comm):
-    world, other = face()
+    world, other = world_and_peer()
     sent, got = np.zeros(LARGE), np.zeros(LARGE)
     requests = [world.Send_init(sent, other), world.Recv_init(got, other)]
     for value in (1, 2):
@@ -152,7 +152,7 @@ def test_persistent_and_buffered_sends_take_the_data_of_the_moment(comm):
 @pytest.mark.ranks(2)
 @PATHS
 def test_a_shift_along_a_line_leaves_its_end_alone(comm, given):
-    world, _ = face()
+    world, _ = world_and_peer()
     dest, source = [(1, MPI.PROC_NULL), (MPI.PROC_NULL, 0)][world.rank]
     for status in (None, MPI.Status()):
         into = np.zeros(2)
@@ -163,7 +163,7 @@ def test_a_shift_along_a_line_leaves_its_end_alone(comm, given):
 
 @pytest.mark.ranks(2)
 def test_requests(comm):
-    world, _ = face()
+    world, _ = world_and_peer()
     requests, status = [world.irecv(source=world.rank, tag=tag) for tag in range(3)], MPI.Status()
     assert MPI.Request.testany(requests) == (MPI.UNDEFINED, False, None)
     world.ssend("one", world.rank, 1)
@@ -180,7 +180,7 @@ def test_requests(comm):
 
 @pytest.mark.ranks(2)
 def test_bad_addresses(comm):
-    world, _ = face()
+    world, _ = world_and_peer()
     for mistake, error_class, words in [
         (lambda: world.Send(b"", 2), MPI.ERR_RANK, "dest=2"),
         (lambda: world.isend(1, MPI.ANY_SOURCE), MPI.ERR_RANK, "dest=-2"),
@@ -217,7 +217,7 @@ def test_a_deadlock_names_the_users_lines(tmp_path):
 
 @pytest.mark.ranks(2)
 def test_partitioned_messages_match_only_each_other_in_the_order_made(comm):
-    world, other = face()
+    world, other = world_and_peer()
     got, status = np.zeros((2, 6)), MPI.Status()
     sends = [world.Psend_init(np.full(6, value), 3, other, 4) for value in (1.0, 2.0)]
     receives = [world.Precv_init(row, 2, other, 4) for row in got]
@@ -250,11 +250,11 @@ def test_finalize_waits_for_the_other_ranks(tmp_path):
     assert run([executable, "-m", "tercet", "run", "-n", "2", script], timeout=60).returncode == 0
 
 
-@pytest.mark.ranks(2)
-def test_a_receive_that_only_a_wait_can_finish_is_not_freed(comm):
-    world, _ = face()
-    request = world.Irecv([np.zeros(5), 1, MPI.DOUBLE.Create_indexed([1, 2], [0, 3]).Commit()])
-    with pytest.raises(NotImplementedError, match=r"Request\.Free"):
-        request.Free()
-    request.Cancel()
+def test_a_live_request_has_a_handle():
+    request = MPI.COMM_SELF.Irecv(bytearray(1))
+    number = request.handle
+    assert MPI.Request.fromhandle(number) == request
+    MPI.COMM_SELF.Send(b"x", 0)
     request.Wait()
+    with pytest.raises(ValueError, match="not the handle of a live"):
+        MPI.Request.fromhandle(number)

@@ -1,4 +1,4 @@
-"""Programs written for mpi4py print the same on the face as on a real MPI."""
+"""Programs written for mpi4py print the same on Tercet as on a real MPI."""
 
 import subprocess
 import sys

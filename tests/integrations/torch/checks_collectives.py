@@ -300,6 +300,7 @@ def check_functional(rank, size):
 def check_bad_arguments(rank, size):
     x, freed = torch.ones(4), torch.ones(4)
     freed.untyped_storage().resize_(0)
+    (short := torch.ones(4)).untyped_storage().resize_(12)
     for kind, words, call in [
         (TypeError, "on meta.*NCCL", lambda: dist.all_reduce(x.to("meta"), async_op=True)),
         (TypeError, "NCCL", lambda: dist.isend(x.to("meta"), 0)),
@@ -315,7 +316,8 @@ def check_bad_arguments(rank, size):
         (ValueError, f"list of {size} tensors", lambda: dist.all_gather([x], x)),
         (ValueError, r"4 rows.*\[1, 1\]", lambda: dist.all_to_all_single(x, x, [1, 1], [1, 1])),
         (ValueError, "overlaps itself", lambda: dist.all_reduce(x[:1].expand(4))),
-        (ValueError, "no memory", lambda: dist.all_reduce(freed)),
+        (ValueError, "storage holds 0", lambda: dist.all_reduce(freed)),
+        (ValueError, "storage holds 12", lambda: dist.all_reduce(short)),
         (ValueError, "root", lambda: dist.broadcast(x, group_src=size, async_op=True)),
     ]:
         with pytest.raises(kind, match=words):

@@ -1,7 +1,8 @@
 """Mistakes and faults. Each breaks a group of its own."""
 
+import os
 import sys
-import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -118,14 +119,14 @@ def check_destroyed_group(rank, size):
 
 
 def check_destroying_ends_the_threads(rank, size):
-    before = set(threading.enumerate())
+    before = set(os.listdir("/proc/self/task"))
     group = new_group()
-    dist.all_reduce(torch.ones(1), group=group, async_op=True).wait()
-    started = set(threading.enumerate()) - before
+    dist.all_reduce(torch.ones(1), group=group, async_op=True).get_future().wait()
     dist.destroy_process_group(group)
-    for thread in started:
-        thread.join(10)
-    assert started and not any(thread.is_alive() for thread in started)
+    deadline = time.monotonic() + 10
+    while set(os.listdir("/proc/self/task")) - before:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def check_init_again(rank, size):

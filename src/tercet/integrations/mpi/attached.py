@@ -6,10 +6,11 @@ can never be too small.
 
 from typing import Any
 
-from tercet.integrations.mpi.constants import BUFFER_AUTOMATIC, ERR_BUFFER
+from tercet import _core
+from tercet.integrations.mpi.constants import ANY_SOURCE, ANY_TAG, BUFFER_AUTOMATIC, ERR_BUFFER
 from tercet.integrations.mpi.errors import error
 from tercet.integrations.mpi.memory import flat
-from tercet.integrations.mpi.requests import Request, request_of
+from tercet.integrations.mpi.requests import Request
 
 __all__ = ["Attach_buffer", "Detach_buffer", "Flush_buffer", "Iflush_buffer"]
 
@@ -34,7 +35,7 @@ class Attachment:
         """No message ever lies in the buffer, so there is nothing to wait for."""
 
     def Iflush_buffer(self) -> Request:
-        return request_of(None)
+        return Request(_core.Request.over(lambda: None, ANY_SOURCE, ANY_TAG, 0))
 
 
 _process = Attachment()

@@ -58,27 +58,27 @@ ERRORS_RETURN, ERRORS_ABORT, ERRORS_ARE_FATAL = (
 
 class Attributes(Base):
     def Get_name(self) -> str:
-        return self._membership.name if self else "MPI_COMM_NULL"
+        return self._live.name if self else "MPI_COMM_NULL"
 
     def Set_name(self, name: str) -> None:
-        self._membership.name = name
+        self._live.name = name
 
     def Get_info(self) -> Info:
-        return Info.Create(self._membership.hints)
+        return Info.Create(self._live.hints)
 
     def Set_info(self, info: Info) -> None:
-        self._membership.hints.update(info)
+        self._live.hints.update(info)
 
     name = property(Get_name, Set_name)
     info = property(Get_info, Set_info)
 
     def Get_errhandler(self) -> Errhandler:
-        return Errhandler(self._membership.errhandler or ERRORS_RETURN)
+        return Errhandler(self._live.errhandler or ERRORS_RETURN)
 
     def Set_errhandler(self, errhandler: Errhandler) -> None:
         if not (own := Errhandler(errhandler)):
             raise error(ERR_ARG, "the error handler is ERRHANDLER_NULL, or has been freed")
-        self._membership.errhandler = own
+        self._live.errhandler = own
 
     @classmethod
     def Create_keyval(
@@ -97,7 +97,7 @@ class Attributes(Base):
         return KEYVAL_INVALID
 
     def Get_attr(self, keyval: int) -> Any:
-        attributes = self._membership.attributes
+        attributes = self._live.attributes
         if keyval in _PREDEFINED:
             return _PREDEFINED[keyval]
         _key(keyval)
@@ -105,24 +105,24 @@ class Attributes(Base):
 
     def Set_attr(self, keyval: int, attrval: Any) -> None:
         self.Delete_attr(keyval)
-        self._membership.attributes[keyval] = attrval
+        self._live.attributes[keyval] = attrval
 
     def Delete_attr(self, keyval: int) -> None:
-        attributes, delete = self._membership.attributes, _key(keyval).delete
+        attributes, delete = self._live.attributes, _key(keyval).delete
         if keyval in attributes:
             if delete is not None:
                 delete(self, keyval, attributes[keyval])
             del attributes[keyval]
 
     def _copy_attributes(self, to: Base) -> None:
-        for keyval, value in list(self._membership.attributes.items()):
+        for keyval, value in list(self._live.attributes.items()):
             if copy := _keys[keyval].copy:
                 copied = copy(self, keyval, value) if callable(copy) else value
                 if copied is not NotImplemented:
-                    to._membership.attributes[keyval] = copied
+                    to._live.attributes[keyval] = copied
 
     def _delete_attributes(self) -> None:
-        for keyval in reversed(list(self._membership.attributes)):
+        for keyval in reversed(list(self._live.attributes)):
             self.Delete_attr(keyval)
 
 

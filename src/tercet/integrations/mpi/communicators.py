@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Self, TypeVar
 
 from tercet.integrations.mpi import grids
 from tercet.integrations.mpi.attributes import Attributes
-from tercet.integrations.mpi.base import Grid, Membership, collective, nonblocking
+from tercet.integrations.mpi.base import Grid, State
 from tercet.integrations.mpi.collectives import BufferCollectives
 from tercet.integrations.mpi.constants import (
     CART,
@@ -26,13 +26,13 @@ from tercet.integrations.mpi.errors import error, unsupported
 from tercet.integrations.mpi.groups import Group, members_of
 from tercet.integrations.mpi.info import INFO_NULL, Info
 from tercet.integrations.mpi.left_out import ON_COMM, ON_INTRACOMM, ON_TOPOCOMM, refusing
-from tercet.integrations.mpi.messages import PointToPoint
 from tercet.integrations.mpi.objects import ObjectCollectives
-from tercet.integrations.mpi.pieces import PATIENT
-from tercet.integrations.mpi.requests import Request, request_of
+from tercet.integrations.mpi.requests import Request, nonblocking
 from tercet.launch.joining import world
-from tercet.runtime import subgroups
-from tercet.runtime.communicator import Communicator
+from tercet.runtime.api.methods import collective, measured
+from tercet.runtime.context import Context
+from tercet.runtime.diagnose.signatures import Signature
+from tercet.runtime.steps.operations import Call, agree
 
 __all__ = [
     "COMM_NULL",
@@ -51,7 +51,7 @@ _Comm = TypeVar("_Comm", bound="Comm")
 
 
 @refusing(ON_COMM)
-class Comm(BufferCollectives, ObjectCollectives, Attributes, PointToPoint):
+class Comm(BufferCollectives, ObjectCollectives, Attributes):
     """A communicator. Capitalised methods take buffers, and lower-case ones take objects."""
 
     def __new__(cls, comm: "Comm | None" = None, *args: Any, **kwargs: Any) -> Self:
@@ -68,19 +68,19 @@ class Comm(BufferCollectives, ObjectCollectives, Attributes, PointToPoint):
         return f"<tercet.MPI.{type(self).__name__}: {about}>"
 
     def Get_rank(self) -> int:
-        return self._comm._group.rank
+        return self._context.rank
 
     def Get_size(self) -> int:
-        return self._comm._group.size
+        return self._context.size
 
     def Get_group(self) -> Group:
         return Group._listing(self._context.members)
 
     def Get_topology(self) -> int:
-        return UNDEFINED if self._membership.grid is None else CART
+        return UNDEFINED if self._live.grid is None else CART
 
     def Is_intra(self) -> bool:
-        return bool(self._membership)
+        return bool(self._live)
 
     def Is_inter(self) -> bool:
         return not self.Is_intra()
@@ -107,47 +107,55 @@ class Comm(BufferCollectives, ObjectCollectives, Attributes, PointToPoint):
         self._comm.abort(operator.index(errorcode) % 256 or 1)
 
     def Free(self) -> None:
-        if self._membership.is_predefined:
+        if (state := self._live).is_predefined:
             raise error(ERR_COMM, f"{self.name} is predefined, and cannot be freed")
-        self._delete_attributes()
+        if state.attributes:
+            self._delete_attributes()
         self._release()
 
     Disconnect = Free
 
     def free(self) -> None:
-        if self and not self._membership.is_predefined:
+        if self and not self._live.is_predefined:
             self.Free()
 
     @collective
+    def _agree(self, name: str, text: str = "") -> Call[None]:
+        agree(self._context, Signature(name, text=text))
+        return lambda: None
+        yield  # It makes this a generator.
+
+    _iagree = nonblocking(_agree)
+
+    @measured
     def Dup(self, info: Info | None = None) -> Self:
         """The same ranks and grid, with traffic of their own."""
-        self._comm._group.agree(PATIENT, "Dup()")
+        self._agree("Dup")
         return self._copy(info)
 
     Clone = Dup_with_info = Dup
 
-    @nonblocking
+    @measured
     def Idup(self, info: Info | None = None) -> tuple[Self, Request]:
-        comm = self._comm
-        request = comm._start("Idup", lambda: comm._group.agree(PATIENT, "Idup()"))
-        return self._copy(info), request_of(request)
+        request = self._iagree("Idup")
+        return self._copy(info), request
 
     Idup_with_info = Idup
 
-    @collective
+    @measured
     def Split(self, color: int = 0, key: int = 0) -> Self:
         """The ranks that pass the same color, in order of key. UNDEFINED gives a null one."""
         return self._split(color, key)
 
-    @collective
+    @measured
     def Split_type(self, split_type: int, key: int = 0, info: Info = INFO_NULL) -> Self:
         """With COMM_TYPE_SHARED, the ranks of this machine."""
         if split_type not in (COMM_TYPE_SHARED, UNDEFINED):
             raise unsupported(f"Comm.Split_type({split_type}), other than COMM_TYPE_SHARED,")
-        machine = self._comm._group.machines[self.rank]
+        machine = self._context.machines[self.rank]
         return self._split(UNDEFINED if split_type == UNDEFINED else machine, key)
 
-    @collective
+    @measured
     def Create(self, group: Group) -> Self:
         """The members of `group`, and a null one for the others. All ranks call this."""
         ranks = self._ranks_of(group)
@@ -159,24 +167,22 @@ class Comm(BufferCollectives, ObjectCollectives, Attributes, PointToPoint):
     def _split(self, color: int, key: int) -> Self:
         if color != UNDEFINED and color < 0:
             raise error(ERR_ARG, f"color must be UNDEFINED or at least 0, not {color}", ValueError)
-        group = subgroups.split(self._comm._group, None if color == UNDEFINED else color, key, None)
+        part = self._comm.split(None if color == UNDEFINED else color, key)
         kind: Any = Intracomm if isinstance(self, Topocomm) else type(self)
-        made: Self = self._adopt(kind, None if group is None else Communicator._of(group))
+        made: Self = self._adopt(kind, part._context if part else None)
         return made
 
     def _copy(self, info: Info | None) -> Self:
-        own = self._membership
+        own = self._live
         copy = self._adopt(type(self), own.child("Dup", range(self.size)), own.grid)
-        copy._membership.hints.update(own.hints if info is None else info)
+        copy._live.hints.update(own.hints if info is None else info)
         self._copy_attributes(copy)
         return copy
 
-    def _adopt(
-        self, kind: type[_Comm], comm: Communicator | None, grid: Grid | None = None
-    ) -> _Comm:
+    def _adopt(self, kind: type[_Comm], context: Context | None, grid: Grid | None = None) -> _Comm:
         made = kind.__new__(kind)
-        if comm is not None:
-            made._state = Membership(comm, grid, errhandler=self._membership.errhandler)
+        if context is not None:
+            made._state = State(context, grid, self._state.errhandler)
         return made
 
     def _ranks_of(self, group: Group) -> list[int]:
@@ -195,17 +201,17 @@ class Intracomm(Comm):
         ranks = self._ranks_of(group)
         label = f"Create_group({operator.index(tag)})"
         is_member = self.rank in ranks
-        return self._adopt(Intracomm, self._membership.child(label, ranks) if is_member else None)
+        return self._adopt(Intracomm, self._live.child(label, ranks) if is_member else None)
 
-    @collective
+    @measured
     def Create_cart(
         self, dims: Sequence[int], periods: Sequence[bool] | None = None, reorder: bool = False
     ) -> "Cartcomm":
         """A grid of the first ranks, in their order, and a null one for those left over."""
         grid = grids.grid_of(dims, periods, self.size)
-        self._comm._group.agree(PATIENT, f"Create_cart(dims={grid.dims}, periods={grid.periods})")
+        self._agree("Create_cart", f"dims={grid.dims}, periods={grid.periods}")
         ranks = range(prod(grid.dims))
-        comm = self._membership.child("Create_cart", ranks) if self.rank in ranks else None
+        comm = self._live.child("Create_cart", ranks) if self.rank in ranks else None
         return self._adopt(Cartcomm, comm, grid)
 
     def Cart_map(self, dims: Sequence[int], periods: Sequence[bool] | None = None) -> int:
@@ -223,7 +229,7 @@ class Cartcomm(Topocomm):
 
     @property
     def _grid(self) -> Grid:
-        if (grid := self._membership.grid) is None:
+        if (grid := self._live.grid) is None:
             raise error(ERR_TOPOLOGY, "this communicator has no grid; make one with Create_cart")
         return grid
 
@@ -264,18 +270,18 @@ class Cartcomm(Topocomm):
         after[direction] += operator.index(disp)
         return grids.rank_at(self._grid, before), grids.rank_at(self._grid, after)
 
-    @collective
+    @measured
     def Sub(self, remain_dims: Sequence[bool]) -> "Cartcomm":
         """The ranks whose coordinates differ from this one's only along the axes that remain."""
         grid = self._grid
         kept = list(map(bool, grids.one_for_each_axis(remain_dims, self.ndim, "remain_dims")))
-        self._comm._group.agree(PATIENT, f"Sub({kept})")
+        self._agree("Sub", str(kept))
         axes = [
             range(n) if k else [c] for n, k, c in zip(grid.dims, kept, self.coords, strict=True)
         ]
         ranks = [grids.rank_at(grid, coords) for coords in product(*axes)]
         smaller = Grid(tuple(compress(grid.dims, kept)), tuple(compress(grid.periods, kept)))
-        return self._adopt(Cartcomm, self._membership.child("Sub", ranks), smaller)
+        return self._adopt(Cartcomm, self._live.child("Sub", ranks), smaller)
 
 
 class Graphcomm(Topocomm):
@@ -290,9 +296,11 @@ class Intercomm(Comm):
     pass
 
 
-_everyone = Membership(world(), name="MPI_COMM_WORLD", is_predefined=True)
-_alone = _everyone.child("self", [world().rank])
+_everyone = State(world()._context)
+_alone = State(_everyone.child("self", [world().rank]))
+_everyone.name, _alone.name = "MPI_COMM_WORLD", "MPI_COMM_SELF"
+_everyone.is_predefined = _alone.is_predefined = True
 
 COMM_NULL = Comm._of(None, "COMM_NULL")
 COMM_WORLD = Intracomm._of(_everyone, "COMM_WORLD")
-COMM_SELF = Intracomm._of(Membership(_alone, name="MPI_COMM_SELF", is_predefined=True), "COMM_SELF")
+COMM_SELF = Intracomm._of(_alone, "COMM_SELF")

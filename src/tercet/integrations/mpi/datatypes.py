@@ -7,27 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 
+from tercet._core import Region
+from tercet._errors import TruncationError
 from tercet.integrations.mpi import constants
 from tercet.integrations.mpi.constants import ERR_ARG, ERR_COUNT, ERR_TYPE, ORDER_C, ORDER_FORTRAN
 from tercet.integrations.mpi.errors import error, unsupported
-from tercet.integrations.mpi.handles import Handle
+from tercet.integrations.mpi.handles import Handle, live_state
+from tercet.integrations.mpi.memory import flat
 from tercet.integrations.mpi.typemaps import TypeMap, joined
-from tercet.runtime.arguments import is_iterable
-from tercet.runtime.operands import brief
+from tercet.runtime.data.arguments import is_iterable
+from tercet.runtime.data.operands import Array, brief
 
 
 class Datatype(Handle):
     """Which bytes of a buffer make up one item, and of what type they are."""
 
-    # For the native path: NumPy's number for a predefined type, or one that no array has.
-    _number = -1
-
-    @property
-    def _map(self) -> TypeMap:
-        typemap: TypeMap | None = self._state
-        if typemap is None:
-            raise error(ERR_TYPE, "the datatype is DATATYPE_NULL, or has been freed")
-        return typemap
+    _map: TypeMap = live_state(ERR_TYPE, "the datatype is DATATYPE_NULL")
 
     def __repr__(self) -> str:
         return f"<MPI.Datatype {self.Get_name() or f'of {self.size} bytes'}>"
@@ -183,18 +178,26 @@ class Datatype(Handle):
 
     def Pack(self, inbuf: Any, outbuf: Any, position: int, comm: object) -> int:
         """Copies the items of `inbuf` to byte `position` of `outbuf`. Returns where they end."""
-        from tercet.integrations.mpi.buffers import packed_window
-
-        region, window = packed_window(inbuf, self, outbuf, position, packs=True)
-        window[:] = region.read().view(np.uint8)
+        region, window = self._window(inbuf, outbuf, position, packs=True)
+        window[:] = region.read()
         return position + window.size
 
     def Unpack(self, inbuf: Any, position: int, outbuf: Any, comm: object) -> int:
-        from tercet.integrations.mpi.buffers import packed_window
-
-        region, window = packed_window(outbuf, self, inbuf, position, packs=False)
+        region, window = self._window(outbuf, inbuf, position, packs=False)
         region.write(window)
         return position + window.size
+
+    def _window(
+        self, items: Any, packed: Any, position: int, *, packs: bool
+    ) -> tuple[Region, Array]:
+        """The items, and the bytes of `packed` that stand for them."""
+        memory = flat(items, not packs)
+        region = Region([memory, memory.nbytes // (self.extent or 1), self], not packs)
+        data = flat(packed, packs).view(np.uint8)
+        if not 0 <= position <= data.size - region.nbytes:
+            text = f"{region.nbytes} bytes from position {position} do not fit a buffer of "
+            raise error(constants.ERR_TRUNCATE, f"{text}{data.size}", TruncationError)
+        return region, data[position : position + region.nbytes]
 
     def __getattr__(self, name: str) -> Any:
         if name in _LEFT_OUT:
@@ -265,7 +268,6 @@ def _named(name: str, code: Any) -> Datatype:
     typemap.name, typemap.is_predefined, typemap.is_committed = f"MPI_{name}", True, True
     datatype = Datatype._of(typemap, name)
     if typemap.dtype.kind in "biufc":
-        datatype._number = typemap.dtype.num
         _BY_CODE.setdefault(typemap.dtype.char, datatype)
     return datatype
 

@@ -1,7 +1,7 @@
 """Starting and ending, clocks, and what the library says of itself."""
 
+import os
 import re
-import socket
 import sys
 import threading
 import time
@@ -56,7 +56,7 @@ def Finalize() -> None:
     # Programs rely on it to wait for all ranks. One that is failing must not hide its error.
     if not _Life.is_finalized and sys.exc_info()[1] is None:
         with suppress(PeerLostError):  # A rank may end without it.
-            if not COMM_WORLD._comm._context.broken:
+            if not COMM_WORLD._context.fault:
                 COMM_WORLD.Barrier()
     _Life.is_finalized = True
 
@@ -97,11 +97,10 @@ def get_vendor() -> tuple[str, tuple[int, int, int]]:
 
 
 def Get_processor_name() -> str:
-    return socket.gethostname()
+    return os.uname().nodename
 
 
-def Wtime() -> float:
-    return time.perf_counter()
+Wtime = time.perf_counter
 
 
 def Wtick() -> float:

@@ -1,13 +1,12 @@
 """MPI.Exception, and Tercet's diagnoses in its guise.
 
-An error of the face is an MPI.Exception with an error class. Where Tercet has a class of its own
+An error here is an MPI.Exception with an error class. Where Tercet has a class of its own
 for the same thing, it is an instance of that too, so either `except` clause catches it.
 """
 
 import builtins
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+import operator
+from typing import Any
 
 from tercet._errors import Error, MismatchError, PeerLostError, TruncationError
 from tercet.integrations.mpi import constants
@@ -15,14 +14,12 @@ from tercet.integrations.mpi.constants import (
     ERR_NOT_SAME,
     ERR_OTHER,
     ERR_PROC_ABORTED,
+    ERR_ROOT,
     ERR_TRUNCATE,
     SUCCESS,
 )
 
 __all__ = ["Exception", "Get_error_class", "Get_error_string"]
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
 _NAMES = {code: name for name, code in vars(constants).items() if name.startswith("ERR_")}
 _CLASSES = {
@@ -100,10 +97,7 @@ def error(error_class: int, text: str, kind: type[BaseException] | None = None) 
 
 
 def translate(raised: builtins.Exception) -> builtins.Exception:
-    """One of Tercet's errors as an MPI.Exception too. Any other is returned as it is.
-
-    For hot paths: `except tercet.Error as raised: raise translate(raised) from None`.
-    """
+    """One of Tercet's errors as an MPI.Exception too. Any other is returned as it is."""
     if isinstance(raised, Exception) or not isinstance(raised, Error):
         return raised
     kind = type(raised)
@@ -113,23 +107,15 @@ def translate(raised: builtins.Exception) -> builtins.Exception:
     return translated.with_traceback(raised.__traceback__)
 
 
-def translating(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """A decorator that applies `translate` to whatever the function raises."""
-
-    @wraps(function)
-    def translated(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        try:
-            return function(*args, **kwargs)
-        except Exception:
-            raise
-        except Error as raised:
-            raise translate(raised) from None
-
-    return translated
+def check_root(root: int, size: int) -> int:
+    if not 0 <= (number := operator.index(root)) < size:
+        text = f"root={number} is not a rank; this communicator has 0 to {size - 1}"
+        raise error(ERR_ROOT, text, ValueError)
+    return number
 
 
 def unsupported(name: str) -> NotImplementedError:
-    """The error to raise for a part of MPI that the face leaves out, such as "Win.Create"."""
+    """The error to raise for a part of MPI that is left out, such as "Win.Create"."""
     return NotImplementedError(
-        f"MPI.{name} is not part of Tercet's mpi4py face. Run this program on mpi4py itself."
+        f"MPI.{name} is not part of Tercet's mpi4py interface. Run this program on mpi4py itself."
     )

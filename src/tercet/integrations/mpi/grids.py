@@ -10,6 +10,7 @@ import numpy as np
 from tercet.integrations.mpi.base import Grid
 from tercet.integrations.mpi.constants import ERR_ARG, ERR_DIMS, ERR_RANK, PROC_NULL
 from tercet.integrations.mpi.errors import error
+from tercet.runtime.steps import grids
 
 __all__ = ["Compute_dims"]
 
@@ -55,20 +56,11 @@ def one_for_each_axis(values: Sequence[Any], axes: int, name: str) -> list[int]:
 
 
 def coords_of(grid: Grid, rank: int) -> list[int]:
-    rest, coords = operator.index(rank), []
-    if not 0 <= rest < prod(grid.dims):
+    if not 0 <= operator.index(rank) < prod(grid.dims):
         raise error(ERR_RANK, f"{rank} is not a rank of a grid of {grid.dims}", ValueError)
-    for side in reversed(grid.dims):
-        rest, place = divmod(rest, side)
-        coords.append(place)
-    return coords[::-1]
+    return list(map(int, np.unravel_index(rank, grid.dims)))
 
 
 def rank_at(grid: Grid, coords: Sequence[int]) -> int:
     """The rank at a place, or PROC_NULL past an edge."""
-    rank = 0
-    for place, side, wraps in zip(coords, *grid, strict=True):
-        if not wraps and not 0 <= place < side:
-            return PROC_NULL
-        rank = rank * side + place % side
-    return rank
+    return PROC_NULL if (rank := grids.rank_at(coords, *grid)) is None else rank

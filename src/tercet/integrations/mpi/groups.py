@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Self
 
 from tercet.integrations.mpi.constants import (
@@ -16,32 +15,25 @@ from tercet.integrations.mpi.constants import (
     UNEQUAL,
 )
 from tercet.integrations.mpi.errors import error
-from tercet.integrations.mpi.handles import Handle
+from tercet.integrations.mpi.handles import Handle, live_state
 from tercet.launch.joining import world
 
 __all__ = ["GROUP_EMPTY", "GROUP_NULL", "Group"]
 
 
-@dataclass(eq=False)
-class _Roll:
-    members: list[int]  # Ranks of the world.
+class _Members(list[int]):
+    """Ranks of the world. Unlike a plain list, this can be referred to weakly."""
 
 
-_NOBODY = _Roll([])
+_NOBODY = _Members()
 
 
 class Group(Handle):
+    _members: list[int] = live_state(ERR_GROUP, "the group is GROUP_NULL")
+
     @classmethod
     def _listing(cls, members: Iterable[int]) -> Self:
-        listed = list(members)
-        return cls._of(_Roll(listed) if listed else _NOBODY)
-
-    @property
-    def _members(self) -> list[int]:
-        roll: _Roll | None = self._state
-        if roll is None:
-            raise error(ERR_GROUP, "the group is GROUP_NULL, or has been freed")
-        return roll.members
+        return cls._of(_Members(members) or _NOBODY)
 
     def Get_size(self) -> int:
         return len(self._members)

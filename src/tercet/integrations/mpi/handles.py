@@ -9,6 +9,17 @@ from tercet.integrations.mpi.errors import error
 _numbered: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
+def live_state(error_class: int, null: str) -> Any:
+    """A property that gives a handle's state. `null` says which it is if that is gone."""
+
+    def get(handle: Any) -> Any:
+        if handle._state is None:
+            raise error(error_class, f"{null}, or has been freed")
+        return handle._state
+
+    return property(get)
+
+
 class Handle:
     """Names its `_state`, which is None for a null handle and so for one that has been freed."""
 

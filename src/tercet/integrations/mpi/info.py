@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from tercet.integrations.mpi.constants import ERR_ARG, ERR_INFO, ERR_INFO_NOKEY
 from tercet.integrations.mpi.errors import error
-from tercet.integrations.mpi.handles import Handle
+from tercet.integrations.mpi.handles import Handle, live_state
 
 __all__ = ["INFO_ENV", "INFO_NULL", "Info"]
 
@@ -15,12 +15,7 @@ class _Hints(dict[str, str]):
 
 
 class Info(Handle, MutableMapping[str, str]):
-    @property
-    def _hints(self) -> _Hints:
-        hints: _Hints | None = self._state
-        if hints is None:
-            raise error(ERR_INFO, "the info is INFO_NULL, or has been freed")
-        return hints
+    _hints: _Hints = live_state(ERR_INFO, "the info is INFO_NULL")
 
     @classmethod
     def Create(cls, items: Mapping[str, str] | Iterable[tuple[str, str]] | None = None) -> Self:

@@ -1,31 +1,37 @@
 """MPI.Message: a message that a matched probe has taken, so that no other receive can."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
-from tercet.integrations.mpi import buffers, posting
-from tercet.integrations.mpi.constants import ANY_SOURCE, ANY_TAG, ERR_REQUEST
+import numpy as np
+
+from tercet import _core
+from tercet.integrations.mpi.constants import ANY_SOURCE, ANY_TAG, ERR_REQUEST, PROC_NULL
 from tercet.integrations.mpi.errors import error
 from tercet.integrations.mpi.handles import Handle
 from tercet.integrations.mpi.memory import NOTHING
-from tercet.integrations.mpi.parcels import ANY_SIZE, Parcel, deliver, unpickled
-from tercet.integrations.mpi.requests import Activity, Request
-from tercet.integrations.mpi.status import FROM_NOBODY, Status, check_status, fill
-from tercet.runtime.operands import Array
-
-if TYPE_CHECKING:
-    from tercet.integrations.mpi.messages import PointToPoint
+from tercet.integrations.mpi.misfits import misfit_message
+from tercet.integrations.mpi.pickling import pickle
+from tercet.integrations.mpi.requests import Request
+from tercet.integrations.mpi.status import Status
+from tercet.runtime.data import forms
+from tercet.runtime.data.operands import Array
 
 __all__ = ["MESSAGE_NO_PROC", "MESSAGE_NULL", "Message"]
+
+_BYTES = (np.dtype(np.int8).num, np.dtype(np.uint8).num)
 
 
 @dataclass(eq=False)
 class _Taken:
-    parcel: Parcel | None  # None for a message from PROC_NULL.
     data: Array | None  # None once it has been received.
+    form: bytes
+    source: int
+    tag: int
 
 
-_NO_PROC = _Taken(None, NOTHING)
+_NO_PROC = _Taken(NOTHING, b"", PROC_NULL, ANY_TAG)
 
 
 class Message(Handle):
@@ -38,71 +44,68 @@ class Message(Handle):
 
     @classmethod
     def Probe(
-        cls,
-        comm: "PointToPoint",
-        source: int = ANY_SOURCE,
-        tag: int = ANY_TAG,
-        status: Status | None = None,
+        cls, comm: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> "Message":
-        parcel = Parcel.receiving(comm._comm._group, ANY_SIZE, source, tag)
-        data = posting.run(comm._comm, "Mprobe", [parcel], status)
-        return cls._of(_NO_PROC if data is None else _Taken(parcel, data))
+        return cls(comm.Mprobe(source, tag, status))
 
     @classmethod
     def Iprobe(
-        cls,
-        comm: "PointToPoint",
-        source: int = ANY_SOURCE,
-        tag: int = ANY_TAG,
-        status: Status | None = None,
+        cls, comm: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> "Message | None":
-        parcel = Parcel.receiving(comm._comm._group, ANY_SIZE, source, tag)
-        found, data = posting.attempt(comm._comm, "Improbe", parcel, status)
-        return cls._of(_NO_PROC if data is None else _Taken(parcel, data)) if found else None
+        return None if (found := comm.Improbe(source, tag, status)) is None else cls(found)
 
     probe = Probe
     iprobe = Iprobe
 
     def Recv(self, buf: Any, status: Status | None = None) -> None:
-        check_status(status)
+        Status(status)  # Which checks its type, before the message is used up.
         self.Irecv(buf).Wait(status)
 
     def Irecv(self, buf: Any) -> Request:
         if self._state is _NO_PROC:
             return self.irecv()
-        region = buffers.simple(buf, True)
-        parcel, data = self._take()
-        assert parcel is not None
-        activity = Activity(envelope=parcel.envelope)
-        try:
-            deliver(parcel, data, region)
-        except Exception as raised:  # A misfit is an error of the wait, as for any receive.
-            activity.fail(raised)
-        return Request._of(activity)
+        region = _core.Region(buf, True)
+        message, data = self._take()
+        code = _BYTES[1] if region.dtype.names else forms.describe(region.dtype)[2]
+        agrees = not data.size or code in (*_BYTES, message.form[1]) or message.form[1] in _BYTES
+        if fits := agrees and data.size <= region.nbytes:
+            region.write(data)
+        envelope = message.source, message.tag
+
+        def finish() -> None:  # A misfit is an error of the wait, as for any receive.
+            if not fits:
+                own = bytes((0, code, 1))
+                raise misfit_message(*envelope, message.form, data.size, own, region.nbytes)
+
+        request: Request = _core.Request.over(finish, *envelope, data.size)
+        return request
 
     def recv(self, status: Status | None = None) -> Any:
-        check_status(status)
-        parcel, data = self._take()
-        fill(status, parcel.envelope if parcel else FROM_NOBODY)
-        return unpickled(data)
+        Status(status)
+        return self.irecv().wait(status)
 
     def irecv(self) -> Request:
-        parcel, data = self._take()
-        envelope = parcel.envelope if parcel else FROM_NOBODY
-        return Request._of(Activity(None, lambda _: unpickled(data), envelope))
+        message, data = self._take()
+        load = partial(pickle.loads, data) if data.size else lambda: None
+        request: Request = _core.Request.over(load, message.source, message.tag, data.size)
+        return request
 
     def free(self) -> None:
         if not self._constant:
             self._state = None
 
-    def _take(self) -> tuple[Parcel | None, Array]:
-        taken: _Taken | None = self._state
-        if taken is None or (data := taken.data) is None:
+    def _take(self) -> tuple[_Taken, Array]:
+        message: _Taken | None = self._state
+        if message is None or (data := message.data) is None:
             raise error(ERR_REQUEST, "the message is MESSAGE_NULL, or has been received already")
-        if taken is not _NO_PROC:
-            taken.data = None
+        if message is not _NO_PROC:
+            message.data = None
         self.free()
-        return taken.parcel, data
+        return message, data
+
+
+def taken(*fields: Any) -> Message:
+    return Message._of(_Taken(*fields) if fields else _NO_PROC)
 
 
 MESSAGE_NULL = Message._of(None, "MESSAGE_NULL")

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from tercet.integrations.mpi.constants import BOTTOM
-from tercet.runtime.operands import Array, brief
+from tercet.runtime.data.operands import Array, brief
 
 __all__ = ["Aint_add", "Aint_diff", "Alloc_mem", "Free_mem", "Get_address", "buffer", "memory"]
 

@@ -8,29 +8,25 @@ from typing import Any, Self
 
 import numpy as np
 
-from tercet.integrations.mpi import buffers
-from tercet.integrations.mpi.buffers import Region
+from tercet._core import Reduction, Region
 from tercet.integrations.mpi.constants import ERR_OP
 from tercet.integrations.mpi.datatypes import Datatype
 from tercet.integrations.mpi.errors import error
-from tercet.integrations.mpi.handles import Handle
+from tercet.integrations.mpi.handles import Handle, live_state
 from tercet.integrations.mpi.memory import buffer
-from tercet.runtime import ops as runtime
-from tercet.runtime.operands import Array, brief, read
-from tercet.runtime.reductions import check_op
+from tercet.integrations.mpi.misfits import check_alike
+from tercet.runtime.context import COLLECTIVES, Context
+from tercet.runtime.data import ops as runtime
+from tercet.runtime.data.kernels import check_op, is_exact, kernels
+from tercet.runtime.data.operands import Array, brief, read, type_name
+from tercet.runtime.diagnose.signatures import Signature
+from tercet.runtime.steps import user_ops
+from tercet.runtime.steps.operations import BYTE, Call, Operation, exchange
+from tercet.schedules.collectives import Collective
 
-_UFUNCS = {
-    "sum": np.add,
-    "prod": np.multiply,
-    "min": np.minimum,
-    "max": np.maximum,
-    "land": np.logical_and,
-    "lor": np.logical_or,
-    "lxor": np.logical_xor,
-    "band": np.bitwise_and,
-    "bor": np.bitwise_or,
-    "bxor": np.bitwise_xor,
-}
+_UFUNCS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
+_UFUNCS |= {"land": np.logical_and, "lor": np.logical_or, "lxor": np.logical_xor}
+_UFUNCS |= {"band": np.bitwise_and, "bor": np.bitwise_or, "bxor": np.bitwise_xor}
 
 
 @dataclass(eq=False)
@@ -44,12 +40,7 @@ class _Rule:
 class Op(Handle):
     """A reduction."""
 
-    @property
-    def _rule(self) -> _Rule:
-        rule: _Rule | None = self._state
-        if rule is None:
-            raise error(ERR_OP, "the operation is OP_NULL, or has been freed")
-        return rule
+    _rule: _Rule = live_state(ERR_OP, "the operation is OP_NULL")
 
     def __repr__(self) -> str:
         return f"<MPI.Op {self._rule.name if self else 'OP_NULL'}>"
@@ -83,30 +74,70 @@ class Op(Handle):
 
     def Reduce_local(self, inbuf: Any, inoutbuf: Any) -> None:
         """Combines two buffers of this rank into the second."""
-        left, right = buffers.simple(inbuf), buffers.simple(inoutbuf, True)
+        left, right = Region(inbuf), Region(inoutbuf, True)
         check_alike(left, right, left.count, right.count)
         how, _ = on_buffers(self, right)
         if isinstance(how, str):
-            right.write(_UFUNCS[how](left.read(), right.read()).astype(right.dtype))
+            operands = (each.read().view(right.dtype) for each in (left, right))
+            right.write(_UFUNCS[how](*operands).astype(right.dtype))
         elif right.nbytes:
-            right.write(how.fn(left.read().view(np.uint8), right.read().view(np.uint8)))
+            right.write(how.fn(left.read(), right.read()))
 
 
-def check_alike(send: Region, receive: Region, sent: int, expected: int) -> None:
-    """The two sides of a reduction must have one type, and these two counts must be equal."""
-    if send.dtype != receive.dtype or send.typemap.nbytes != receive.typemap.nbytes:
-        raise ValueError(
-            f"a reduction needs one datatype, but sends {send.datatype!r} and receives "
-            f"{receive.datatype!r}"
-        )
-    if sent != expected:
-        raise ValueError(f"the send count is {sent}, but the receive buffer calls for {expected}")
+def kernels_of(op: object, items: Region, ranks: int) -> tuple[str, Reduction, bool] | None:
+    """What the core keeps of an op on a datatype; None if that needs `reduction_steps`."""
+    how, name = on_buffers(op, items)
+    if not isinstance(how, str):
+        return None
+    return name, kernels(how, items.dtype, False, ranks), is_exact(how, items.dtype)
+
+
+def reduction_steps(
+    context: Context,
+    name: str,
+    number: int,
+    op: object,
+    source: Region,
+    target: Region | None,
+    given: list[int],
+    root: int,
+) -> Callable[[], Call[None]]:
+    """For an op that has no kernels, or a Reduce_scatter whose counts are the ranks' buffers."""
+    collective, (how, op_name) = COLLECTIVES[number], on_buffers(op, source)
+    dtype = source.dtype if isinstance(how, str) else BYTE
+    width = source.datatype._map.nbytes // dtype.itemsize
+    shape = (source.nbytes // source.dtype.itemsize,)
+    rooted = root if collective == Collective.REDUCE else None
+    signature = Signature(name, type_name(source.dtype), op_name, None, rooted, shape)
+
+    def steps() -> Call[None]:
+        counts = given
+        if collective == Collective.REDUCE_SCATTER and target and not counts:
+            counts = (yield from exchange(context, signature, np.array(target.count))).tolist()
+            if (expected := sum(counts)) != source.count:
+                return partial(check_alike, source, source, source.count, expected)
+        lengths = tuple(count * width for count in counts) or source.count * width
+        inputs = [source.read().view(dtype)]
+        outputs = [np.empty(target.nbytes, BYTE)] if target else []
+        signed = signature._replace(counts=tuple(counts) if len(set(counts)) > 1 else None)
+        operation = Operation(signed, collective, dtype, lengths, inputs, outputs, root=root)
+        if isinstance(how, str):
+            operation._replace(op=how).add_to(context)
+            yield
+        else:
+            yield from user_ops.run(context, how, [operation])
+        if target:
+            target.write(outputs[0])
+        return lambda: None
+
+    return steps
 
 
 def on_objects(op: object) -> tuple[Callable[[Any, Any], Any], str]:
     """The function of two objects that `op` stands for, and its name."""
     if isinstance(op, Op):
-        return op._rule.on_objects, op._rule.name
+        rule = op._state or op._rule
+        return rule.on_objects, rule.name
     if not callable(op):
         raise TypeError(f"op must be an MPI.Op or a function of two objects, not {brief(op)}")
     return op, runtime.Op(op).name
@@ -125,7 +156,7 @@ def on_buffers(op: object, items: Region) -> tuple[str | runtime.Op, str]:
     if rule.name in ("MINLOC", "MAXLOC") and dtype.names:
         function = partial(_locate, np.less if rule.name == "MINLOC" else np.greater, dtype)
         return runtime.Op(function, True, name=rule.name), rule.name
-    is_mixed = any(size != dtype.itemsize for size, _ in items.typemap.elements)
+    is_mixed = any(size != dtype.itemsize for size, _ in items.datatype._map.elements)
     if is_mixed or not _suits(rule.name.lower(), dtype):
         hint = "; it takes pairs, such as MPI.DOUBLE_INT" * rule.name.endswith("LOC")
         raise error(ERR_OP, f"MPI.{rule.name} does not suit {items.datatype!r}{hint}", TypeError)
@@ -148,11 +179,11 @@ def _call_users(function: Callable[..., Any], datatype: Datatype, *packed: Array
     origin, laid_out = max(0, -low), []
     for data in packed:
         memory = np.zeros(origin + max(high, count * typemap.extent), np.uint8)
-        region = Region(memory, origin, count, datatype)
+        region = Region([memory[origin:], count, datatype], True)
         region.write(data)
         laid_out.append(buffer(memory[origin:]))
     function(*laid_out, datatype)
-    return region.read().view(np.uint8)
+    return region.read()
 
 
 def _locate(beats: Callable[..., Any], dtype: np.dtype[Any], left: Array, right: Array) -> Array:

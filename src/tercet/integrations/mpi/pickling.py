@@ -25,6 +25,13 @@ class Pickle:
         self.PROTOCOL = protocol
         self.THRESHOLD = _THRESHOLD if threshold is None else threshold
 
+    def __setattr__(self, name: str, value: object) -> None:
+        # While nothing is replaced, the core pickles, and leaves large arrays out of band.
+        (own := vars(self))[name] = value
+        usual = standard.dumps, standard.loads, standard.HIGHEST_PROTOCOL, None, None
+        names = "_dumps", "_loads", "PROTOCOL", "dumps", "loads"
+        own["_is_standard"] = tuple(map(own.get, names)) == usual
+
     def dumps(self, obj: Any) -> bytes:
         return self._dumps(obj) if self.PROTOCOL is None else self._dumps(obj, self.PROTOCOL)
 

@@ -2,14 +2,10 @@
 
 from typing import Any, Self
 
-from tercet.integrations.mpi.constants import ANY_SOURCE, ANY_TAG, PROC_NULL, SUCCESS, UNDEFINED
+from tercet.integrations.mpi.constants import ANY_SOURCE, ANY_TAG, SUCCESS, UNDEFINED
 from tercet.integrations.mpi.datatypes import BYTE, Datatype
 
 __all__ = ["Status"]
-
-Envelope = tuple[int, int, int]  # Source, tag and bytes.
-EMPTY: Envelope = (ANY_SOURCE, ANY_TAG, 0)
-FROM_NOBODY: Envelope = (PROC_NULL, ANY_TAG, 0)
 
 
 class Status:
@@ -90,7 +86,8 @@ def check_status(status: object) -> None:
         raise TypeError(f"status must be an MPI.Status or None, not {type(status).__name__}")
 
 
-def fill(status: Status | None, envelope: Envelope, cancelled: bool = False) -> None:
+def fill_empty(status: Status | None) -> None:
+    """What a null request gives."""
+    check_status(status)
     if status is not None:
-        status.source, status.tag, status.count = envelope
-        status.cancelled = cancelled
+        status.source, status.tag, status.count, status.cancelled = ANY_SOURCE, ANY_TAG, 0, False

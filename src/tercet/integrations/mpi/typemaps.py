@@ -1,4 +1,4 @@
-"""Where the bytes of a datatype lie, in a form that NumPy can copy without a Python loop.
+"""Where the bytes of a datatype lie, in a form that the core can copy.
 
 A type map is a pattern of runs, repeated along any number of strided axes. Vectors and subarrays
 only add axes, so however large they are they stay one strided view. Indexed types and structs
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tercet.runtime.operands import Array
+from tercet import _core
 
 BYTE = np.dtype(np.uint8)
 _MAX_RUNS = 1 << 30  # Of an indexed type or a struct, which take 16 bytes to list each.
@@ -37,6 +37,7 @@ class TypeMap:
     name: str = field(default="", init=False)
     is_predefined: bool = field(default=False, init=False)
     is_committed: bool = field(default=False, init=False)
+    native: _core.Datatype | None = field(default=None, init=False)  # From its first use on.
 
     @classmethod
     def basic(cls, dtype: np.dtype[Any]) -> "TypeMap":
@@ -48,10 +49,7 @@ class TypeMap:
     @cached_property
     def nbytes(self) -> int:
         """How many bytes one item takes in a message."""
-        total = int(self.lengths.sum())
-        for count, _ in self.axes:
-            total *= count
-        return total
+        return int(self.lengths.sum()) * prod(count for count, _ in self.axes)
 
     @cached_property
     def is_dense(self) -> bool:
@@ -73,8 +71,6 @@ class TypeMap:
 
     def span(self, count: int) -> tuple[int, int]:
         """The same for `count` items, which must be at least one."""
-        if count * self.nbytes >> 62:  # With an extent of 0, any count fits the buffer.
-            raise OverflowError(f"{count} items of {self.nbytes} bytes are too many for a message")
         (low, high), reach = self.bounds, (count - 1) * self.extent
         return low + min(0, reach), high + max(0, reach)
 
@@ -90,15 +86,8 @@ class TypeMap:
             axes = ((count, stride), *axes)
         elements = self.elements
         elements = ((elements[0][0], elements[0][1] * count),) if len(elements) == 1 else elements
-        return replace(
-            self,
-            lengths=lengths,
-            axes=axes,
-            size=self.size * count,
-            lb=lb,
-            extent=extent,
-            elements=elements,
-        )
+        made = replace(self, lengths=lengths, axes=axes, size=self.size * count, elements=elements)
+        return made.resized(lb, extent)
 
     def shifted(self, offset: int) -> "TypeMap":
         _check_range(offset, *(bound + offset for bound in self.bounds))
@@ -108,24 +97,11 @@ class TypeMap:
         _check_range(lb, extent)
         return replace(self, lb=lb, extent=extent)
 
-    def view(self, memory: Array, origin: int, count: int) -> tuple[Array, Integers | None]:
-        """The items that start at byte `origin`, and which places on the last axis they fill."""
-        unit, first, width, places = self._pattern
-        axes = ((count, self.extent), *self.axes, (width, unit.itemsize))
-        shape, strides = zip(*axes, strict=True)
-        return np.ndarray(shape, unit, memory, origin + first, strides), places
-
-    @cached_property
-    def _pattern(self) -> tuple[np.dtype[Any], int, int, Integers | None]:
-        first = int(self.starts.min())
-        starts = self.starts - first
-        unit = BYTE if (starts % self.dtype.itemsize).any() or self.dtype.names else self.dtype
-        starts, lengths = starts // unit.itemsize, self.lengths // unit.itemsize
-        width = int((starts + lengths).max())
-        if len(starts) == 1:
-            return unit, first, width, None
-        before = np.cumsum(lengths) - lengths
-        return unit, first, width, np.repeat(starts - before, lengths) + np.arange(lengths.sum())
+    def describe(self) -> _core.Datatype:
+        shape, strides = zip(*self.axes, strict=True) if self.axes else ((), ())
+        sizes = self.nbytes, self.extent, *self.bounds
+        runs = self.starts.tolist(), self.lengths.cumsum().tolist()
+        return _core.Datatype(self.dtype, *sizes, self.is_dense, shape, strides, *runs)
 
     def _runs(self) -> tuple[Integers, Integers]:
         starts, lengths = self.starts, self.lengths

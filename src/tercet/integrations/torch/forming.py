@@ -15,10 +15,10 @@ import torch.distributed as dist
 from tercet.integrations.torch.group import NAME, ProcessGroupTercet, checked_timeout
 from tercet.integrations.torch.store import Meeting
 from tercet.integrations.torch.wire import GlooWire
-from tercet.launch import joining
+from tercet.launch import joining, lifecycle
+from tercet.launch.relay import Relay
 from tercet.launch.rendezvous import form_group
-from tercet.runtime.communicator import Communicator
-from tercet.runtime.relay import Relay
+from tercet.runtime.api.communicator import Communicator
 
 _Place = tuple[dist.Store, int, int]  # With the rank and the size.
 
@@ -40,11 +40,11 @@ def _create(options: Any, backend_options: object) -> ProcessGroupTercet:
         return Relay(GlooWire(dist.PrefixStore("wire", meeting.store), rank, size, timeout))
 
     name = _name(options.global_ranks_in_group)
-    comm = form_group(rank, size, meeting.allgather, connect=connect, name=name)
+    comm = Communicator._of(form_group(rank, size, meeting.allgather, connect=connect, name=name))
     # Rank 0 may hold the store, and must not end while others still read from it.
     comm.barrier(timeout=timeout)
     group = ProcessGroupTercet(comm, timeout)
-    if comm._group.engine.spans_machines and _skips_exit_handlers():
+    if comm._context.engine.spans_machines and _skips_exit_handlers():
         # Its last messages may still be waiting for the relay's threads to send them.
         Finalize(None, group.shutdown, exitpriority=0)
     return group
@@ -66,7 +66,7 @@ def _find_place(
     from_environment: Callable[..., Iterator[_Place]], url: str, **options: Any
 ) -> Iterator[_Place]:
     """Under `tercet run` and `tercet.spawn`, the job itself stands in for torchrun's variables."""
-    if "MASTER_ADDR" in os.environ or not joining.is_seated():
+    if "MASTER_ADDR" in os.environ or not lifecycle.is_seated():
         return from_environment(url, **options)
     world = joining.world()
     return iter([(_nameless_store(world), world.rank, world.size)])

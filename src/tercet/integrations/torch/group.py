@@ -13,8 +13,8 @@ from tercet.integrations.torch.running import Runner
 from tercet.integrations.torch.steps import Step
 from tercet.integrations.torch.tensors import Flat
 from tercet.integrations.torch.work import Batch, Outcome, Transfer, seconds
-from tercet.runtime.communicator import Communicator
-from tercet.runtime.messages import ANY, Wildcard
+from tercet.runtime.api.communicator import Communicator
+from tercet.runtime.data.status import ANY, Wildcard
 
 NAME = "tercet"
 
@@ -172,21 +172,21 @@ class ProcessGroupTercet(ProcessGroup):
     ) -> Outcome:
         limit = seconds(opts if isinstance(opts, timedelta) else getattr(opts, "timeout", timeout))
         is_async = getattr(opts, "asyncOp", True)
-        return self._note(self._runner.collective(name, each, results, is_async, limit))
+        return self._note(self._runner.run(name, each, results, is_async, limit))
 
     # Point-to-point. None of these may block, as `batch_isend_irecv` makes them one by one.
 
     def send(self, tensors: _One, dstRank: int, tag: int = 0) -> Outcome:
         tensor = _only(tensors)
-        values = Flat([tensor]).read()
+        values = Flat([tensor]).shaped()
         request = self._runner.call("send", lambda: self._comm.isend(values, dstRank, tag))
         return self._note(Transfer([tensor], request, self._runner.wait_for_message))
 
     def recv(self, tensors: _One, srcRank: int | Wildcard, tag: int = 0) -> Outcome:
         tensor = _only(tensors)
-        target = Flat([tensor], is_written=True)
-        request = self._runner.call("recv", lambda: self._comm.irecv(srcRank, tag, target.room()))
-        return self._note(Transfer([tensor], request, self._runner.wait_for_message, target))
+        out = Flat([tensor], is_written=True).shaped()
+        request = self._runner.call("recv", lambda: self._comm.irecv(srcRank, tag, out))
+        return self._note(Transfer([tensor], request, self._runner.wait_for_message))
 
     def recv_anysource(self, tensors: _One, tag: int = 0) -> Outcome:
         return self.recv(tensors, ANY, tag)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tercet.integrations.torch.tensors import NUMERIC
-from tercet.runtime.operands import Array
+from tercet.runtime.data.operands import Array
 
 _ORDERED = {"SUM": "sum", "PRODUCT": "prod", "MIN": "min", "MAX": "max"}
 _BITWISE = {"BAND": "band", "BOR": "bor", "BXOR": "bxor"}

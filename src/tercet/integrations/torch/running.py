@@ -1,4 +1,4 @@
-"""Where and when a group's calls run: at once, or in order on its background thread."""
+"""Runs a group's calls: at once, or as requests."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -8,15 +8,16 @@ from typing import Any
 from torch import Tensor
 
 from tercet._errors import DeadlockError, Error
-from tercet.integrations.torch import sites
 from tercet.integrations.torch.reductions import reduction
-from tercet.integrations.torch.steps import Step
+from tercet.integrations.torch.steps import Call, Step
 from tercet.integrations.torch.tensors import borrow
-from tercet.integrations.torch.work import Outcome, Queued
-from tercet.launch import joining
-from tercet.runtime import residence
-from tercet.runtime.communicator import Communicator
-from tercet.runtime.requests import Request
+from tercet.integrations.torch.work import Batch, Outcome, Queued
+from tercet.launch import lifecycle
+from tercet.runtime.api.communicator import Communicator
+from tercet.runtime.api.methods import Member, collective
+from tercet.runtime.api.requests import Request, nonblocking
+from tercet.runtime.diagnose import leaving
+from tercet.runtime.steps.operations import Steps
 
 
 class _ThreadState(threading.local):
@@ -27,26 +28,26 @@ class _ThreadState(threading.local):
 _thread = _ThreadState()
 
 
-class Runner:
+class Runner(Member):
     def __init__(self, comm: Communicator, timeout: float) -> None:
         self.comm, self.timeout = comm, timeout
-        self._engine = comm._group.engine
+        self._context, self._engine = comm._context, comm._context.engine
         # Every wait has its group's timeout, of half an hour by default: too long for a deadlock.
-        residence.of(self._engine).watcher.heeds_timeout = lambda: _thread.has_own_limit
+        self._engine.watcher.heeds_timeout = lambda: _thread.has_own_limit
 
     def call(self, name: str, job: Callable[[], Any]) -> Any:
         if self._engine.inherited:
             raise Error("this process group belongs to the process that this one was forked from")
         if self._engine.has_left:
             raise Error(f"{name} was called on a process group that has been destroyed")
-        return sites.measure(self._engine, name, job)
+        return self._engine.measure(name, job)
 
     def close(self, failure: str | None) -> None:
         try:
-            self.comm._leave(failure)
+            leaving.leave(self._context, failure)
         finally:
             if not self._engine.inherited:
-                joining.release(self.comm)
+                lifecycle.release(self._context)
 
     def allreduce_now(self, tensor: Tensor, op: Any, timeout: float | None) -> bool:
         """The commonest call, in half the time that a step takes. False if it needs a step."""
@@ -61,7 +62,7 @@ class Runner:
         )
         return True
 
-    def collective(
+    def run(
         self,
         name: str,
         steps: Sequence[Step],
@@ -71,39 +72,51 @@ class Runner:
     ) -> Outcome:
         limit = timeout or self.timeout
 
-        def job() -> None:
-            for step in steps:
-                step(limit)
-
         # A future's callback may make more collectives, as PowerSGD's do. They run at once, ahead
         # of the queue, so their place in the order is the same on every rank.
-        serves = _thread.serves
-        if serves is self or (serves is None and not is_async):
-            if serves is None and self.comm._context.queued:  # A step may copy its input first.
-                self.call(name, lambda: self.comm._catch_up(limit))
-            self.call(name, job)
-            return Outcome(results)
-        work = Queued(results, self._wait_for_collective)
+        at_once = _thread.serves is self
 
-        def serve() -> None:
-            _thread.serves = self
-            try:
-                work.run(job)
-            finally:
-                _thread.serves = None
+        def start(step: Step) -> Outcome | None:
+            if not isinstance(step, Call):
+                if at_once:
+                    return step(limit)
+                return Queued(self._start_in_turn(partial(step, limit)), self)
+            method, arguments, keywords, check = step
+            if at_once or not is_async:
+                result = getattr(self.comm, method)(*arguments, **keywords, timeout=limit)
+                return check and check(result)
+            self._context.timeout = limit
+            return Queued(getattr(self.comm, f"i{method}")(*arguments, **keywords), self, check)
 
-        work.request = self.call(name, lambda: self.comm._queue(name, serve, []))
+        works = self.call(name, lambda: [work for step in steps if (work := start(step))])
+        work = works[0] if len(works) == 1 else Batch(works) if works else Outcome(results)
+        work._tensors = results
         if not is_async:
             work.wait()
         return work
 
+    def serve(self, job: Callable[[], None]) -> None:
+        """Runs a job on the engine's thread, while the queue waits for it."""
+        _thread.serves = self
+        try:
+            job()
+        finally:
+            _thread.serves = None
+
+    @collective
+    def _in_turn(self, job: Callable[[], None]) -> Steps[None]:
+        yield
+        self.serve(job)
+
+    _start_in_turn = nonblocking(_in_turn)
+
     def wait_for_message(self, request: Request, own_limit: float | None) -> Any:
         return self._wait(request, own_limit, self.timeout)
 
-    def _wait_for_collective(self, request: Request, own_limit: float | None) -> Any:
+    def wait_for_collective(self, request: Request, own_limit: float | None) -> Any:
         if _thread.serves is self:
             raise DeadlockError(
-                f"a future's callback waits for a later {request._call} of the same process "
+                f"a future's callback waits for a later {request._state.call} of the same process "
                 "group, which cannot start until the callback returns"
             )
         return self._wait(request, own_limit, None)  # Its deadline starts when its turn comes.
@@ -111,6 +124,6 @@ class Runner:
     def _wait(self, request: Request, own_limit: float | None, default: float | None) -> Any:
         _thread.has_own_limit = own_limit is not None
         try:
-            return sites.measure(self._engine, "wait", lambda: request.wait(own_limit or default))
+            return request.wait(own_limit or default)
         finally:
             _thread.has_own_limit = False

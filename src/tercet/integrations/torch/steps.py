@@ -1,48 +1,60 @@
-"""Each collective as a step: its arguments are checked now, and it runs when called."""
+"""Each collective as a call of Tercet's own, with its arguments checked."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from tercet._errors import MismatchError
-from tercet.integrations.torch.reductions import op_name, reduction
+from tercet.integrations.torch.reductions import Reduction, op_name, reduction
 from tercet.integrations.torch.tensors import Flat, check_device
-from tercet.runtime.arguments import check_root
-from tercet.runtime.communicator import Communicator
+from tercet.runtime.api.communicator import Communicator
+from tercet.runtime.data.arguments import check_root
 
-Step = Callable[[float], None]  # It takes the timeout, in seconds.
+
+class Call(NamedTuple):
+    method: str  # Of the communicator.
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+    check: Callable[[Any], None] | None = None  # Of its result.
+
+
+# A function must read its input only when its turn has come. It takes the timeout, in seconds.
+Step = Call | Callable[[float], None]
 
 
 def barrier(comm: Communicator) -> Step:
-    return lambda timeout: comm.barrier(timeout=timeout)
+    return Call("barrier", (), {})
 
 
 def broadcast(comm: Communicator, tensor: Tensor, root: int) -> Step:
     is_root = comm.rank == check_root(root, comm.size)
-    data = Flat([tensor], is_written=not is_root)
-
-    def step(timeout: float) -> None:
-        values = data.read() if is_root else data.room()
-        comm.broadcast(values, root, timeout=timeout)
-        if not is_root:
-            data.store(values)
-
-    return step
+    return Call("broadcast", (Flat([tensor], is_written=not is_root).shaped(), root), {})
 
 
 def allreduce(comm: Communicator, tensor: Tensor, op: Any) -> Step:
     if getattr(tensor, "is_sparse", False):
         return _sparse_allreduce(comm, tensor, op)
     data = Flat([tensor], is_written=True)
-    how = reduction(op, data.dtype)
+    values = data.shaped()
+    return _reducing(comm, "allreduce", reduction(op, data.dtype), data, values, out=values)
+
+
+def _reducing(
+    comm: Communicator, method: str, how: Reduction, data: Flat, x: Any, **keywords: Any
+) -> Step:
+    """`x` stands for `data`."""
+    if how.factor is None:
+        return Call(method, (x,), {"op": how.op, **keywords})
 
     def step(timeout: float) -> None:
-        values = data.read()
-        comm.allreduce(how.scale(values), how.op, out=values, timeout=timeout)
-        data.store(values)
+        scaled = how.scale(data.copy())
+        if method == "reduce_scatter":
+            scaled = scaled.reshape(comm.size, data.size // comm.size)
+        getattr(comm, method)(scaled, op=how.op, timeout=timeout, **keywords)
 
     return step
 
@@ -54,10 +66,10 @@ def _sparse_allreduce(comm: Communicator, tensor: Tensor, op: Any) -> Step:
         raise TypeError(f"sparse tensors take only ReduceOp.SUM, not {op_name(op)}")
 
     def join(rows: Tensor, timeout: float) -> Tensor:
-        own = Flat([rows]).read().reshape(rows.shape)
+        own = Flat([rows]).copy().reshape(rows.shape)
         everyone = comm.allgatherv(own, timeout=timeout)
         joined = rows.new_empty(everyone.shape)
-        Flat([joined], is_written=True).store(everyone.reshape(-1))
+        Flat([joined], is_written=True).shaped()[:] = everyone.reshape(-1)
         return joined
 
     def step(timeout: float) -> None:
@@ -76,16 +88,8 @@ def _sparse_allreduce(comm: Communicator, tensor: Tensor, op: Any) -> Step:
 def reduce(comm: Communicator, tensor: Tensor, op: Any, root: int) -> Step:
     is_root = comm.rank == check_root(root, comm.size)
     data = Flat([tensor], is_written=is_root)
-    how = reduction(op, data.dtype)
-
-    def step(timeout: float) -> None:
-        values = data.read()
-        out = values if is_root else None
-        comm.reduce(how.scale(values), how.op, root, out=out, timeout=timeout)
-        if is_root:
-            data.store(values)
-
-    return step
+    how, values = reduction(op, data.dtype), data.shaped()
+    return _reducing(comm, "reduce", how, data, values, root=root, out=values if is_root else None)
 
 
 def allgather_single(comm: Communicator, output: Tensor, tensor: Tensor) -> Step:
@@ -100,39 +104,21 @@ def allgather(comm: Communicator, outputs: Sequence[Tensor], tensor: Tensor) -> 
     _check_own("all_gather", counts, comm.rank, source)
     if len(set(counts)) == 1:
         return _allgather(comm, source, target)
-
-    def step(timeout: float) -> None:
-        out = target.room()
-        _, sent = comm.allgatherv(source.read(), out=out, return_counts=True, timeout=timeout)
-        _check_arrivals("all_gather", sent, counts)
-        target.store(out)
-
-    return step
+    keywords = {"out": target.shaped(), "return_counts": True}
+    return Call("allgatherv", (source.shaped(),), keywords, partial(_arrived, "all_gather", counts))
 
 
 def _allgather(comm: Communicator, source: Flat, target: Flat) -> Step:
-    def step(timeout: float) -> None:
-        out = target.room()
-        comm.allgather(source.read(), out=out.reshape(comm.size, source.size), timeout=timeout)
-        target.store(out)
-
-    return step
+    return Call("allgather", (source.shaped(),), {"out": target.shaped(comm.size, source.size)})
 
 
 def gather(comm: Communicator, outputs: Sequence[Tensor], tensor: Tensor, root: int) -> Step:
     if comm.rank != check_root(root, comm.size):
-        own = Flat([tensor])
-        return lambda timeout: comm.gather(own.read(), root, timeout=timeout)
+        return Call("gather", (Flat([tensor]).shaped(), root), {})
     source, target = _pair([tensor], _one_each(comm, "gather", outputs))
     for rank in range(comm.size):
         _check_own("gather", target.counts, rank, source)
-
-    def step(timeout: float) -> None:
-        out = target.room()
-        comm.gather(source.read(), root, out=out.reshape(comm.size, source.size), timeout=timeout)
-        target.store(out)
-
-    return step
+    return Call("gather", (source.shaped(), root), {"out": target.shaped(comm.size, source.size)})
 
 
 def scatter(comm: Communicator, output: Tensor, tensors: Sequence[Tensor], root: int) -> Step:
@@ -143,12 +129,8 @@ def scatter(comm: Communicator, output: Tensor, tensors: Sequence[Tensor], root:
             _check_own("scatter", source.counts, rank, target)
     else:
         target = Flat([output], is_written=True)
-
-    def step(timeout: float) -> None:
-        rows = None if source is None else source.read().reshape(comm.size, target.size)
-        target.store(comm.scatter(rows, root, out=target.room(), timeout=timeout))
-
-    return step
+    rows = source and source.shaped(comm.size, target.size)
+    return Call("scatter", (rows, root), {"out": target.shaped()})
 
 
 def reduce_scatter_single(comm: Communicator, output: Tensor, tensor: Tensor, op: Any) -> Step:
@@ -166,18 +148,13 @@ def reduce_scatter(comm: Communicator, output: Tensor, tensors: Sequence[Tensor]
 def _reduce_scatter(
     comm: Communicator, source: Flat, target: Flat, op: Any, counts: list[int]
 ) -> Step:
-    how = reduction(op, source.dtype)
-
-    def step(timeout: float) -> None:
-        values, out = how.scale(source.read()), target.room()
-        if len(set(counts)) == 1:
-            rows = values.reshape(comm.size, target.size)
-            comm.reduce_scatter(rows, how.op, out=out, timeout=timeout)
-        else:
-            comm.reduce_scatterv(values, counts, how.op, out=out, timeout=timeout)
-        target.store(out)
-
-    return step
+    how, out = reduction(op, source.dtype), target.shaped()
+    if len(set(counts)) > 1:
+        return _reducing(
+            comm, "reduce_scatterv", how, source, source.shaped(), counts=counts, out=out
+        )
+    rows = source.shaped(comm.size, target.size)
+    return _reducing(comm, "reduce_scatter", how, source, rows, out=out)
 
 
 def alltoall_single(
@@ -196,13 +173,8 @@ def alltoall_single(
     if output_rows or input_rows:
         return _alltoallv(comm, source, target, sent, expected)
     _check_multiple("all_to_all", "output", target, source, 1)
-
-    def step(timeout: float) -> None:
-        out, shape = target.room(), (comm.size, sent[0])
-        comm.alltoall(source.read().reshape(shape), out=out.reshape(shape), timeout=timeout)
-        target.store(out)
-
-    return step
+    shape = comm.size, sent[0]
+    return Call("alltoall", (source.shaped(*shape),), {"out": target.shaped(*shape)})
 
 
 def alltoall(comm: Communicator, outputs: Sequence[Tensor], tensors: Sequence[Tensor]) -> Step:
@@ -214,15 +186,9 @@ def alltoall(comm: Communicator, outputs: Sequence[Tensor], tensors: Sequence[Te
 def _alltoallv(
     comm: Communicator, source: Flat, target: Flat, counts: list[int], expected: list[int]
 ) -> Step:
-    def step(timeout: float) -> None:
-        out = target.room()
-        _, sent = comm.alltoallv(
-            source.read(), counts, out=out, return_counts=True, timeout=timeout
-        )
-        _check_arrivals("all_to_all", sent, expected)
-        target.store(out)
-
-    return step
+    keywords = {"out": target.shaped(), "return_counts": True}
+    check = partial(_arrived, "all_to_all", expected)
+    return Call("alltoallv", (source.shaped(), counts), keywords, check)
 
 
 def _split(comm: Communicator, side: str, tensor: Tensor, rows: Sequence[int] | None) -> list[int]:
@@ -273,8 +239,8 @@ def _check_own(name: str, counts: list[int], rank: int, piece: Flat) -> None:
         )
 
 
-def _check_arrivals(name: str, sent: list[int], expected: list[int]) -> None:
-    if sent != expected:
+def _arrived(name: str, expected: list[int], result: tuple[Any, list[int]]) -> None:
+    if (sent := result[1]) != expected:
         raise MismatchError(
             f"in {name}, the ranks sent {sent} elements to this one, which expected {expected}"
         )

@@ -8,43 +8,21 @@ from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.runtime.operands import Array, brief
-from tercet.runtime.results import writable
+from tercet import _core
+from tercet.runtime.data.operands import Array, brief
+from tercet.runtime.data.results import writable
+from tercet.runtime.data.tensors import array_of, numpy_dtype
 
-_NAMES = (
-    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
-    "float16 float32 float64 complex64 complex128"
-)
 # The types that can be reduced. Any other, such as float8, moves as integers of its width.
-NUMERIC: dict[torch.dtype, np.dtype[Any]] = {
-    **{getattr(torch, name): np.dtype(name) for name in _NAMES.split() if hasattr(torch, name)},
-    torch.bfloat16: np.dtype(ml_dtypes.bfloat16),
+NUMERIC = {
+    own: dtype
+    for own in vars(torch).values()
+    if isinstance(own, torch.dtype) and (dtype := numpy_dtype(own)) is not None
 }
-
-
-class _Memory:
-    """Shows a tensor's memory to NumPy, and keeps it alive.
-
-    `Tensor.numpy` would forbid resizing the storage ever after, which FSDP relies on.
-    """
-
-    __slots__ = ("__array_interface__", "_tensor")
-
-    def __init__(self, tensor: Tensor, width: int) -> None:
-        self._tensor = tensor
-        is_flat = tensor.is_contiguous()
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (tensor.data_ptr(), False),
-            "typestr": "c16" if width == 16 else f"u{width}",
-            "shape": (tensor.numel(),) if is_flat else tuple(tensor.shape),
-            "strides": None if is_flat else tuple(width * step for step in tensor.stride()),
-        }
 
 
 def borrow(tensor: Tensor) -> Array | None:
@@ -56,6 +34,7 @@ def borrow(tensor: Tensor) -> Array | None:
         and tensor.is_contiguous()
         and not (tensor.is_conj() or tensor.is_neg())
         and tensor.untyped_storage().nbytes()
+        >= tensor.nbytes + tensor.storage_offset() * tensor.itemsize
     ):
         return _array_at(tensor.data_ptr(), tensor.numel(), tensor.dtype)
     return None
@@ -84,67 +63,44 @@ def check_device(tensor: Tensor) -> None:
 def _view(tensor: Tensor, is_written: bool) -> Array:
     """The tensor's own memory, with one axis if it is contiguous."""
     check_device(tensor)
-    if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
-        tensor = tensor.trigger_wait()
     if tensor.layout is not torch.strided or tensor.is_quantized:
         kind = tensor.dtype if tensor.is_quantized else tensor.layout
         raise TypeError(
             f'the backend "tercet" takes dense tensors, and sparse COO ones in all_reduce, '
             f"but this one is {kind}"
         )
-    if tensor.is_conj() or tensor.is_neg():
-        if is_written:
-            raise ValueError("a lazily conjugated or negated tensor cannot be written to")
-        tensor = tensor.resolve_conj().resolve_neg()
-    width = tensor.element_size()
-    dtype = NUMERIC.get(tensor.dtype) or np.dtype(f"u{width}")
-    if not tensor.numel():
-        return np.empty(0, dtype)
-    if not tensor.data_ptr() or not tensor.untyped_storage().nbytes():
-        raise ValueError(
-            f"this {type(tensor).__name__} of shape {tuple(tensor.shape)} has no memory of its "
-            "own. If it is a DTensor, pass its to_local()."
-        )
-    array = np.asarray(_Memory(tensor, width)).view(dtype)
-    return array if array.flags.c_contiguous or not is_written else writable(array, "the tensor")
+    if is_written and (tensor.is_conj() or tensor.is_neg()):
+        raise ValueError("a lazily conjugated or negated tensor cannot be written to")
+    if tensor.dtype not in NUMERIC:
+        tensor = tensor.resolve_conj().view(getattr(torch, f"uint{8 * tensor.element_size()}"))
+    if (array := array_of(tensor, "the tensor")).flags.c_contiguous:
+        return array.reshape(-1)
+    return writable(array, "the tensor") if is_written else array
 
 
 class Flat:
-    """Tensors of one dtype, end to end. Anything but one contiguous tensor is staged.
+    """Tensors of one dtype, end to end."""
 
-    Nothing is copied until the operation runs, so that it sees the results of earlier ones.
-    """
-
-    __slots__ = ("_views", "direct", "dtype", "size")
+    __slots__ = ("dtype", "size", "views")
 
     def __init__(self, tensors: Sequence[Tensor], *, is_written: bool = False) -> None:
-        views = self._views = [_view(tensor, is_written) for tensor in tensors]
-        first = views[0]
-        self.dtype, self.size = tensors[0].dtype, first.size
+        views = self.views = [_view(tensor, is_written) for tensor in tensors]
+        self.dtype, self.size = tensors[0].dtype, views[0].size
         for tensor in tensors[1:]:
             if tensor.dtype != self.dtype:
                 raise TypeError(f"a list mixes tensors of {self.dtype} and {tensor.dtype}")
             self.size += tensor.numel()
-        is_direct = len(views) == 1 and first.ndim == 1 and first.flags.c_contiguous
-        self.direct = first if is_direct else None
 
     @property
     def counts(self) -> list[int]:
-        return [view.size for view in self._views]
+        return [view.size for view in self.views]
 
-    def read(self) -> Array:
-        if self.direct is not None:
-            return self.direct
-        return np.concatenate(self._views, axis=None)
+    def shaped(self, *shape: int) -> Any:
+        """Their own memory, as an array of this shape or else of one axis."""
+        first = self.views[0]
+        if len(self.views) == 1 and first.ndim == 1:
+            return first.reshape(shape) if shape else first
+        return _core.Joined(self.views, shape or (self.size,))
 
-    def room(self) -> Array:
-        """Where to put new values, before passing them to `store`."""
-        return np.empty(self.size, self._views[0].dtype) if self.direct is None else self.direct
-
-    def store(self, values: Array) -> None:
-        if values is self.direct:
-            return
-        start = 0
-        for view in self._views:
-            view[...] = values[start : start + view.size].reshape(view.shape)
-            start += view.size
+    def copy(self) -> Array:
+        return np.concatenate(self.views, axis=None)

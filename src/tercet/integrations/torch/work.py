@@ -4,15 +4,18 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 from torch.distributed import Work
 from torch.futures import Future
 
 from tercet._errors import TimeoutError
-from tercet.integrations.torch.tensors import Flat
-from tercet.runtime.requests import Request
+from tercet.runtime.api.requests import Request
+
+if TYPE_CHECKING:
+    from tercet.integrations.torch.running import Runner
 
 # Waits for a request. It takes the caller's own timeout in seconds, if there is one.
 Waiter = Callable[[Request, float | None], Any]
@@ -51,106 +54,90 @@ class Outcome(Work):
     def synchronize(self) -> None:
         """Only GPU streams need it."""
 
-    def get_future(self) -> Future[Any]:
-        trigger, future = self._new_future()
-        trigger.set_result(None)
-        return future
+    def when_over(self, listener: Callable[[], None]) -> None:
+        listener()
 
-    def _new_future(self) -> tuple[Future[Any], Future[Any]]:
-        """A future to set once the work is over, and the one that then holds its outcome.
+    def get_future(self) -> Future[Any]:
+        """The future that holds the outcome follows one that is only a trigger.
 
         `set_exception` would store the error as a value, which DDP's C++ takes for a success.
         Only a callback that raises marks a future as failed.
         """
         trigger: Future[Any] = Future()
-        return trigger, trigger.then(lambda _: self.result())
+        future = trigger.then(lambda _: self.result())
+        self.when_over(partial(trigger.set_result, None))
+        return future
 
 
 class Queued(Outcome):
-    """A collective that runs on its group's background thread."""
+    """A collective that is a request."""
 
-    request: Request  # Set by the group, once it has queued `run`.
-
-    def __init__(self, tensors: list[Tensor], waiter: Waiter) -> None:
-        super().__init__(tensors)
-        self._waiter = waiter
-        self._lock = threading.Lock()
-        self._is_over = False
-        self._triggers: list[Future[Any]] = []
-
-    def run(self, job: Callable[[], None]) -> None:
-        try:
-            job()
-        except BaseException as error:
-            self._error = error
-        with self._lock:
-            self._is_over = True
-            triggers, self._triggers = self._triggers, []
-        for trigger in triggers:
-            trigger.set_result(None)
-        if self._error is not None and not triggers:
-            raise self._error  # So that it is reported at exit, if nobody waits.
+    def __init__(
+        self, request: Request, runner: "Runner", check: Callable[[Any], None] | None = None
+    ) -> None:
+        super().__init__([])
+        self._request, self._runner, self._check = request, runner, check
+        self._has_ended = False  # Its request is not over until its futures' callbacks are.
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        if not self._is_over:
-            self._waiter(self.request, seconds(timeout))
-        if self._error is not None:
-            self.request._is_reported = False  # The caller knows now.
-            raise self._error
+        state = self._request._state
+        if not (self._has_ended or state.is_over):
+            self._runner.wait_for_collective(self._request, seconds(timeout))
+        result = state.outcome(None)
+        if self._check is not None:
+            self._check(result)
         return True
 
     def is_completed(self) -> bool:
-        return self._is_over
+        return self._has_ended or self._request.test()
 
-    def get_future(self) -> Future[Any]:
-        trigger, future = self._new_future()
-        with self._lock:
-            if not self._is_over:
-                self._triggers.append(trigger)
-                return future
-        trigger.set_result(None)
-        return future
+    def exception(self) -> BaseException | None:
+        try:
+            if self.is_completed():
+                self.wait()
+        except Exception as error:
+            return error
+        return None
 
+    def when_over(self, listener: Callable[[], None]) -> None:
+        def announce() -> None:
+            self._has_ended = True
+            self._runner.serve(listener)
 
-class _Polled(Outcome):
-    """Work whose end calls no Python, so that a future needs a thread to wait for it."""
-
-    def get_future(self) -> Future[Any]:
-        trigger, future = self._new_future()
-        threading.Thread(target=trigger.set_result, args=[None], name="tercet", daemon=True).start()
-        return future
+        if self._has_ended or not self._request._state.when_over(announce):
+            listener()
 
 
-class Transfer(_Polled):
-    """A send, or a receive into `target`."""
+class Transfer(Outcome):
+    """A send or a receive."""
 
-    def __init__(
-        self, tensors: list[Tensor], request: Request, waiter: Waiter, target: Flat | None = None
-    ) -> None:
+    def __init__(self, tensors: list[Tensor], request: Request, waiter: Waiter) -> None:
         super().__init__(tensors)
-        self._request, self._waiter, self._target = request, waiter, target
+        self._request, self._waiter = request, waiter
+
+    def when_over(self, listener: Callable[[], None]) -> None:
+        """Its end calls no Python, so a thread waits for that in the future's callback."""
+        threading.Thread(target=listener, name="tercet", daemon=True).start()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if self._error is not None:
             raise self._error
         own_limit = seconds(timeout)
         try:
-            values = self._waiter(self._request, own_limit)
+            self._waiter(self._request, own_limit)
         except TimeoutError:
             if own_limit is not None:
                 raise
             # `dist.recv` keeps its Work to itself, so nobody could wait for this one again.
+            call = self._request._state.call
             fate = "was withdrawn" if self._request.cancel() else "may still complete"
             self._error = TimeoutError(
-                f"{self._request._call} outlasted the timeout of its process group, and {fate}"
+                f"{call} outlasted the timeout of its process group, and {fate}"
             )
             raise self._error from None
         except Exception as error:
             self._error = error
             raise
-        if (target := self._target) is not None:
-            target.store(values)
-            self._target = None
         return True
 
     def is_completed(self) -> bool:
@@ -170,12 +157,17 @@ class Transfer(_Polled):
     _source_rank = source_rank
 
 
-class Batch(_Polled):
-    """All the work that was started within a coalescing manager."""
+class Batch(Outcome):
+    """Several at once, such as all that was started within a coalescing manager."""
 
     def __init__(self, works: Sequence[Outcome]) -> None:
         super().__init__([tensor for work in works for tensor in work._tensors])
         self._works = works
+
+    def when_over(self, listener: Callable[[], None]) -> None:
+        """Collectives end in order, so it is enough to listen to the last."""
+        transfers = [work for work in self._works if isinstance(work, Transfer)]
+        (transfers or self._works or [Outcome([])])[-1].when_over(listener)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         return all(work.wait(timeout) for work in self._works)

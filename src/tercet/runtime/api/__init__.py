@@ -1,1 +1,1 @@
-"""The methods of Communicator, one file for each kind. They check, document and delegate."""
+"""The classes that programs use. They declare and document; cpp/python/ implements."""

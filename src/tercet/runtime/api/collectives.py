@@ -1,29 +1,24 @@
-"""The blocking collectives."""
+"""The collectives on arrays, numbers and dicts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from tercet.runtime import batches, collectives, exact, spreading, uneven
-from tercet.runtime.api.base import Member
-from tercet.runtime.dispatch import collective
-from tercet.runtime.explaining import explain
-from tercet.runtime.ops import Op
-from tercet.runtime.selection import Algorithm, Explanation
-from tercet.schedules.collectives import Collective
-
-_C = Collective
+from tercet.runtime.api.explaining import explain
+from tercet.runtime.api.methods import Member, collective, native
+from tercet.runtime.api.requests import nonblocking
+from tercet.runtime.compile.selection import Algorithm, Explanation
+from tercet.runtime.data.ops import Op
+from tercet.runtime.steps import exact
 
 
 class Collectives(Member):
     __slots__ = ()
 
-    @collective(_C.BARRIER)
+    @native
     def barrier(self, *, timeout: float | None = None, algorithm: Algorithm = "auto") -> None:
         """Returns once every rank has called it."""
-        options = self._group.options(_C.BARRIER, algorithm=algorithm, timeout=timeout)
-        self._group.run(collectives.barrier_call(options), options, [], [])
 
-    @collective(_C.BROADCAST)
+    @native
     def broadcast(
         self,
         x: Any,
@@ -34,13 +29,8 @@ class Collectives(Member):
         algorithm: Algorithm = "auto",
     ) -> Any:
         """The root's x, which may be a dict. Other ranks pass an array to fill, or None."""
-        options = self._group.options(_C.BROADCAST, root=root, algorithm=algorithm, timeout=timeout)
-        if x is None:
-            return batches.broadcast_blind(self._group, options, out)
-        run = batches.broadcast if isinstance(x, Mapping) else spreading.broadcast
-        return run(self._group, options, x, out)
 
-    @collective(_C.REDUCE)
+    @native
     def reduce(
         self,
         x: Any,
@@ -54,19 +44,8 @@ class Collectives(Member):
         algorithm: Algorithm = "auto",
     ) -> Any:
         """All ranks' x combined by `op` on the root, and None elsewhere. x may be a dict."""
-        options = self._group.options(
-            _C.REDUCE,
-            op=op,
-            weight=weight,
-            reproducible=reproducible,
-            root=root,
-            algorithm=algorithm,
-            timeout=timeout,
-        )
-        run = batches.reduce if isinstance(x, Mapping) else collectives.run
-        return run(self._group, options, x, out)
 
-    @collective(_C.ALLREDUCE)
+    @native
     def allreduce(
         self,
         x: Any,
@@ -85,18 +64,8 @@ class Collectives(Member):
 
         With `reproducible=True`, a sum or mean is the exact one, rounded once.
         """
-        options = self._group.options(
-            _C.ALLREDUCE,
-            op=op,
-            weight=weight,
-            reproducible=reproducible,
-            algorithm=algorithm,
-            timeout=timeout,
-        )
-        run = batches.reduce if isinstance(x, Mapping) else collectives.run
-        return run(self._group, options, x, out)
 
-    @collective(_C.GATHER)
+    @native
     def gather(
         self,
         x: Any,
@@ -107,10 +76,8 @@ class Collectives(Member):
         algorithm: Algorithm = "auto",
     ) -> Any:
         """All ranks' x stacked to (n, *S) on the root, and None elsewhere."""
-        options = self._group.options(_C.GATHER, root=root, algorithm=algorithm, timeout=timeout)
-        return collectives.run(self._group, options, x, out)
 
-    @collective(_C.ALLGATHER)
+    @native
     def allgather(
         self,
         x: Any,
@@ -120,10 +87,8 @@ class Collectives(Member):
         algorithm: Algorithm = "auto",
     ) -> Any:
         """All ranks' x stacked to (n, *S), on every rank."""
-        options = self._group.options(_C.ALLGATHER, algorithm=algorithm, timeout=timeout)
-        return collectives.run(self._group, options, x, out)
 
-    @collective(_C.SCATTER)
+    @native
     def scatter(
         self,
         x: Any,
@@ -134,10 +99,8 @@ class Collectives(Member):
         algorithm: Algorithm = "auto",
     ) -> Any:
         """Row r of the root's x, of (n, *S), on rank r. Other ranks pass None."""
-        options = self._group.options(_C.SCATTER, root=root, algorithm=algorithm, timeout=timeout)
-        return spreading.scatter(self._group, options, x, out)
 
-    @collective(_C.REDUCE_SCATTER)
+    @native
     def reduce_scatter(
         self,
         x: Any,
@@ -150,17 +113,8 @@ class Collectives(Member):
         algorithm: Algorithm = "auto",
     ) -> Any:
         """Row r of all ranks' x, of (n, *S), combined by `op` on rank r."""
-        options = self._group.options(
-            _C.REDUCE_SCATTER,
-            op=op,
-            weight=weight,
-            reproducible=reproducible,
-            algorithm=algorithm,
-            timeout=timeout,
-        )
-        return collectives.run(self._group, options, x, out)
 
-    @collective(_C.ALLTOALL)
+    @native
     def alltoall(
         self,
         x: Any,
@@ -170,10 +124,8 @@ class Collectives(Member):
         algorithm: Algorithm = "auto",
     ) -> Any:
         """Row r of x, of (n, *S), goes to rank r. Row r of the result comes from rank r."""
-        options = self._group.options(_C.ALLTOALL, algorithm=algorithm, timeout=timeout)
-        return collectives.run(self._group, options, x, out)
 
-    @collective(_C.SCAN)
+    @native
     def scan(
         self,
         x: Any,
@@ -186,17 +138,8 @@ class Collectives(Member):
         algorithm: Algorithm = "auto",
     ) -> Any:
         """The x of ranks 0 to r combined by `op`, on rank r."""
-        options = self._group.options(
-            _C.SCAN,
-            op=op,
-            weight=weight,
-            reproducible=reproducible,
-            algorithm=algorithm,
-            timeout=timeout,
-        )
-        return collectives.run(self._group, options, x, out)
 
-    @collective(_C.EXSCAN)
+    @native
     def exscan(
         self,
         x: Any,
@@ -209,17 +152,8 @@ class Collectives(Member):
         algorithm: Algorithm = "auto",
     ) -> Any:
         """The x of ranks 0 to r - 1 combined by `op` on rank r, and None on rank 0."""
-        options = self._group.options(
-            _C.EXSCAN,
-            op=op,
-            weight=weight,
-            reproducible=reproducible,
-            algorithm=algorithm,
-            timeout=timeout,
-        )
-        return collectives.run(self._group, options, x, out)
 
-    @collective()
+    @native
     def gatherv(
         self,
         x: Any,
@@ -231,13 +165,8 @@ class Collectives(Member):
         algorithm: Algorithm = "auto",
     ) -> Any:
         """Pieces of any length joined along axis 0 on the root, and None elsewhere."""
-        options = self._group.options(
-            _C.GATHER, "v", root=root, algorithm=algorithm, timeout=timeout
-        )
-        counted = uneven.gather(self._group, options, x, out)
-        return counted if return_counts else counted[0]
 
-    @collective()
+    @native
     def allgatherv(
         self,
         x: Any,
@@ -248,11 +177,8 @@ class Collectives(Member):
         algorithm: Algorithm = "auto",
     ) -> Any:
         """Pieces of any length joined along axis 0, on every rank."""
-        options = self._group.options(_C.ALLGATHER, "v", algorithm=algorithm, timeout=timeout)
-        counted = uneven.gather(self._group, options, x, out)
-        return counted if return_counts else counted[0]
 
-    @collective()
+    @native
     def scatterv(
         self,
         x: Any,
@@ -265,13 +191,8 @@ class Collectives(Member):
         algorithm: Algorithm = "auto",
     ) -> Any:
         """The next counts[r] rows of the root's x, on rank r. Others may pass None for both."""
-        options = self._group.options(
-            _C.SCATTER, "v", root=root, algorithm=algorithm, timeout=timeout
-        )
-        counted = uneven.scatter(self._group, options, x, counts, out)
-        return counted if return_counts else counted[0]
 
-    @collective()
+    @native
     def alltoallv(
         self,
         x: Any,
@@ -283,11 +204,8 @@ class Collectives(Member):
         algorithm: Algorithm = "auto",
     ) -> Any:
         """The next counts[r] rows of x go to rank r. What arrives is joined in rank order."""
-        options = self._group.options(_C.ALLTOALL, "v", algorithm=algorithm, timeout=timeout)
-        counted = uneven.alltoall(self._group, options, x, counts, out)
-        return counted if return_counts else counted[0]
 
-    @collective()
+    @native
     def reduce_scatterv(
         self,
         x: Any,
@@ -302,19 +220,8 @@ class Collectives(Member):
         algorithm: Algorithm = "auto",
     ) -> Any:
         """All ranks' x combined by `op`, of which rank r gets the next counts[r] rows."""
-        options = self._group.options(
-            _C.REDUCE_SCATTER,
-            "v",
-            op=op,
-            weight=weight,
-            reproducible=reproducible,
-            algorithm=algorithm,
-            timeout=timeout,
-        )
-        counted = uneven.reduce_scatter(self._group, options, x, counts, out)
-        return counted if return_counts else counted[0]
 
-    @collective()
+    @collective
     def exact_sum(
         self,
         rows: Any,
@@ -328,11 +235,28 @@ class Collectives(Member):
         Each rank has any number of rows, of (k, *S). The result has shape S, and does not depend
         on how the rows are dealt out. `algorithm` is one for allreduce.
         """
-        options = self._group.options(_C.ALLREDUCE, op="sum", algorithm=algorithm, timeout=timeout)
-        return exact.sum_rows(self._group, options._replace(name="exact_sum"), rows, out)
+        return exact.sum_rows(self._context, rows, out, algorithm)
 
     def explain(
         self, collective: str, x: Any = None, op: str | Op = "sum", *, algorithm: Algorithm = "auto"
     ) -> Explanation:
         """What `collective` would run on `x`, and why. A local call."""
-        return explain(self._group, collective, x, op, algorithm)
+        return explain(self._context, collective, x, op, algorithm)
+
+    ibarrier = nonblocking(barrier)
+    ibroadcast = nonblocking(broadcast)
+    ireduce = nonblocking(reduce)
+    iallreduce = nonblocking(allreduce)
+    igather = nonblocking(gather)
+    iallgather = nonblocking(allgather)
+    iscatter = nonblocking(scatter)
+    ireduce_scatter = nonblocking(reduce_scatter)
+    ialltoall = nonblocking(alltoall)
+    iscan = nonblocking(scan)
+    iexscan = nonblocking(exscan)
+    igatherv = nonblocking(gatherv)
+    iallgatherv = nonblocking(allgatherv)
+    iscatterv = nonblocking(scatterv)
+    ialltoallv = nonblocking(alltoallv)
+    ireduce_scatterv = nonblocking(reduce_scatterv)
+    iexact_sum = nonblocking(exact_sum)

@@ -1,4 +1,4 @@
-"""`mpi4py.util.pkl5`, which is for objects over 2 GiB. The face's own methods take those."""
+"""`mpi4py.util.pkl5`, which is for objects over 2 GiB. Tercet's own methods take those."""
 
 from tercet.integrations.mpi.communicators import Comm, Intercomm, Intracomm
 from tercet.integrations.mpi.constants import ANY_SOURCE, ANY_TAG, PROC_NULL, ROOT

@@ -1,0 +1,115 @@
+// Carriers, and what an engine does only when its job spans machines.
+#include "transport/link.hpp"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/shared_ptr.h>
+
+#include "python/engine.hpp"
+#include "transport/mpi.hpp"
+#include "transport/queues.hpp"
+
+namespace tercet {
+namespace {
+
+using Bytes = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>, nb::c_contig>;
+
+nb::object next_frame(Queues& queues, int peer) {
+  InterpreterLock lock;
+  lock.release();
+  auto owned = std::make_unique<FramePtr>(queues.next(peer));
+  lock.take_back();
+  Frame* frame = owned->get();
+  if (!frame) return nb::none();
+  nb::capsule owner(owned.release(),
+                    [](void* held) noexcept { delete static_cast<FramePtr*>(held); });
+  return nb::cast(Bytes(frame, {frame->size()}, owner));
+}
+
+void deliver(Queues& queues, int peer, const Bytes& message) {
+  if (message.size() >= sizeof(Frame) && message.size() <= sizeof(Frame) + Frame::kLongestPayload) {
+    FramePtr owned = new_frame(message.size() - sizeof(Frame));
+    std::memcpy(owned.get(), message.data(), message.size());
+    if (owned->source == peer && owned->size() == message.size()) {
+      return queues.deliver(std::move(owned));
+    }
+  }
+  throw nb::value_error("the transport has changed a message");
+}
+
+bool poll_link(BoundEngine& self) {
+  Engine::Locked locked(*self.core);
+  return self.core->poll_link();
+}
+
+// With no time to wait, it asks only those that owe no answer.
+void refresh(BoundEngine& self, const std::vector<int>& ranks, double seconds) {
+  Engine& engine = *self.core;
+  Link* link = engine.link();
+  if (!link || engine.is_inherited()) return;
+  const Segment& segment = engine.segment();
+  std::vector<std::pair<int, uint64_t>> queries;
+  InterpreterLock lock;
+  lock.release();
+  {
+    Engine::Locked locked(engine);
+    for (int rank : ranks) {
+      bool exists = rank >= 0 && rank < segment.ranks();
+      if (!exists || !segment.is_remote(rank) || segment.is_gone(rank)) continue;
+      queries.push_back({rank, link->ask(rank, seconds == 0)});
+    }
+  }
+  for (double deadline = os::now() + seconds; !queries.empty() && os::now() < deadline;) {
+    if (!poll_link(self)) std::this_thread::sleep_for(std::chrono::microseconds(200));
+    Engine::Locked locked(engine);
+    std::erase_if(queries, [&](auto query) {
+      return link->has_answered(query.first, query.second) || segment.is_gone(query.first) ||
+             link->is_closed();
+    });
+  }
+}
+
+template <class Result, class... Arguments>
+auto locked(Result (Link::*method)(Arguments...)) {
+  return [method](BoundEngine& self, Arguments... arguments) {
+    if (!self.core->link()) throw nb::value_error("this job is on one machine");
+    Engine::Locked locked(*self.core);
+    return (self.core->link()->*method)(arguments...);
+  };
+}
+
+}  // namespace
+
+void bind_link(nb::module_& module) {
+  nb::class_<Carrier>(module, "Carrier");
+  nb::class_<Queues, Carrier>(module, "Queues")
+      .def(nb::init<int>(), "ranks"_a)
+      .def("next", &next_frame, "peer"_a)
+      .def("deliver", &deliver, "peer"_a, "message"_a)
+      .def("end", &Queues::end, "peer"_a);
+  module.def(
+      "mpi_carrier",
+      [](uintptr_t isend, uintptr_t irecv, uintptr_t test, uintptr_t cancel, uintptr_t wait,
+         uintptr_t communicator, uintptr_t byte, size_t handle_bytes, int any_source) {
+        BriefLock::step_aside = [] {
+          InterpreterLock lock;
+          if (PyGILState_Check()) lock.release();
+          os::yield();
+        };
+        return mpi_carrier(
+            {isend, irecv, test, cancel, wait, communicator, byte, handle_bytes, any_source});
+      },
+      "isend"_a, "irecv"_a, "test"_a, "cancel"_a, "wait"_a, "communicator"_a, "byte"_a,
+      "handle_bytes"_a, "any_source"_a);
+
+  nb::borrow<nb::class_<BoundEngine>>(module.attr("Engine"))
+      .def_prop_ro("spans_machines", [](BoundEngine& self) { return self.core->link() != nullptr; })
+      .def("refresh", &refresh)
+      .def("start_progress", [](BoundEngine& self) { self.core->tend(); })
+      .def("poll_link", &poll_link)
+      .def("tell", locked(&Link::tell), "everyone"_a)
+      .def("is_quiet", locked(&Link::is_quiet))
+      .def("hush", locked(&Link::hush))
+      .def("close_link", locked(&Link::close));
+}
+
+}  // namespace tercet

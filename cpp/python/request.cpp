@@ -1,0 +1,398 @@
+#include "python/request.hpp"
+
+#include <nanobind/stl/shared_ptr.h>
+
+namespace tercet {
+namespace {
+
+constexpr const char* kFaults = "tercet.runtime.diagnose.faults";
+constexpr const char* kMessages = "tercet.runtime.diagnose.messages";
+constinit Hook explain{kFaults, "explain"}, diagnose{kFaults, "diagnose"};
+constinit Hook note_failure{kFaults, "note_failure"}, lost_message{kFaults, "lost_message"};
+constinit Hook timed_out_in_queue{kFaults, "timed_out_in_queue"};
+constinit Hook changed_input{kMessages, "changed_input"}, timed_out{kMessages, "timed_out"};
+constinit Hook fill_status{"tercet.runtime.data.status", "fill"};
+
+constexpr size_t kMostSpare = 256;
+auto& spare = *new std::vector<BoundRequest*>;
+
+size_t checksum(const Layout& layout) {
+  char part[16 << 10];
+  size_t sum = 0;
+  for (size_t at = 0, length; (length = std::min(sizeof part, layout.bytes - at)); at += length) {
+    layout.read(at, length, reinterpret_cast<std::byte*>(part));
+    sum = mix(sum, std::hash<std::string_view>{}({part, length}));
+  }
+  return sum;
+}
+
+std::string describe_transfer(const Transfer& transfer) {
+  constexpr const char* kStarts[] = {"send(dest=", "recv(source=", "probe(source="};
+  auto shown = [](int64_t number) { return number < 0 ? "ANY" : std::to_string(number); };
+  auto& context = *static_cast<BoundContext*>(transfer.request->context);
+  return kStarts[transfer.role] + shown(transfer.peer < 0 ? -1 : context.rank_of(transfer.peer)) +
+         ", tag=" + shown(transfer.tag) + ")";
+}
+
+// Turns whatever is being thrown into a Python exception.
+nb::object caught() {
+  try {
+    throw;
+  } catch (nb::python_error& error) {
+    if (error.traceback()) PyException_SetTraceback(error.value().ptr(), error.traceback().ptr());
+    return nb::borrow(error.value());
+  } catch (const std::bad_alloc&) {
+    return nb::handle(PyExc_MemoryError)();
+  } catch (const std::exception& error) {
+    return nb::handle(PyExc_RuntimeError)(error.what());
+  }
+}
+
+}  // namespace
+
+BoundRequest::Ref BoundRequest::make(nb::handle owner, BoundContext* context, Site* site,
+                                     bool is_mpi) {
+  if (spare.empty()) spare.push_back(new BoundRequest);
+  BoundRequest& request = *spare.back();
+  spare.pop_back();
+  request.owner = nb::borrow(owner);
+  request.context = context;
+  request.origin = site;
+  request.site = site ? &site->label : nullptr;
+  request.is_mpi = is_mpi;
+  return Ref(&request);
+}
+
+const std::shared_ptr<const Plan>& BoundRequest::plan(const Choice& choice, size_t size) {
+  if (!bound().plans) bound().plans = nb::cast<std::shared_ptr<Plans>>(owner.attr("plans"));
+  return bound().plans->find(owner, choice, size);
+}
+
+void BoundRequest::choose(Call& call, const Choice& choice, size_t size) {
+  const Plan& chosen = *plan(choice, size);
+  call.table = chosen.find(size)->table;
+  call.signature.algorithm = chosen.algorithm;
+  if (is_rooted(choice.collective)) call.signature.root = choice.root;
+  call.digest = call.signature.seal();
+}
+
+Transfer& BoundRequest::add_transfer(Transfer::Role role, int peer, int64_t tag) {
+  Transfer& transfer = transfers.add();
+  transfer.request = this;
+  transfer.context = context->id;
+  transfer.role = role;
+  transfer.peer = peer < 0 ? Transfer::kAnyPeer : context->members[peer];
+  transfer.tag = tag;
+  return transfer;
+}
+
+void BoundRequest::guard(const Layout& input) {
+  if (bound().engine.strict && !is_blocking) guarded_.push_back({input, checksum(input)});
+}
+
+void BoundRequest::follow(nb::object steps) {
+  steps_ = std::move(steps);
+  step();
+}
+
+void BoundRequest::step() {
+  Thread& thread = Thread::current();
+  BoundRequest* outer = std::exchange(thread.building, this);
+  PyObject* given;
+  PySendResult sent = PyIter_Send(steps_.ptr(), Py_None, &given);
+  thread.building = outer;
+  nb::object returned = owned(given);
+  if (sent == PYGEN_NEXT) return void(stages.add().kind = Stage::kCallback);
+  steps_.reset();
+  if (!returned.is_none()) finisher = std::move(returned);
+}
+
+void BoundRequest::call_back() {
+  PyGILState_STATE state;
+  take_lock([&] { state = PyGILState_Ensure(); });
+  Thread& thread = Thread::current();
+  Thread saved = thread;
+  if (!is_blocking) thread = {.site = origin, .in_call = true, .background = true};
+  ++thread.callbacks;
+  try {
+    if (is_announcing) settle();
+    stages.clear();
+    if (!(Engine::Locked(bound().core()), pending)) {
+      transfers.clear();
+      if (guarded_.empty()) release_buffers();
+    }
+    if (is_announcing) {
+      for (nb::handle listener : std::exchange(listeners, nb::list())) listener();
+    } else if (!context->is_broken) {
+      step();
+    }
+  } catch (const std::exception&) {
+    error = caught();
+    stages.clear();
+    try {
+      note_failure(owner, error);
+    } catch (nb::python_error&) {  // Later calls then say less about why it is broken.
+    }
+    bound().core().fail(*context, {Fault::kInterrupted});
+  }
+  thread = saved;
+  PyGILState_Release(state);
+}
+
+void BoundRequest::start() {
+  if (is_persistent) {
+    is_settled_ = false;
+    error.reset();
+    for (auto& [input, sum] : guarded_) sum = checksum(input);
+    if (repeat) stages.clear(), follow(repeat());
+  }
+  Thread::current().bytes += bytes;
+  if (is_buffered) {
+    const Transfer& send = transfers[0];
+    Ref copy = make(owner, &bound(), origin, is_mpi);
+    nb::object data = owned(PyBytes_FromStringAndSize(nullptr, send.layout.bytes));
+    Transfer& own = copy->add_transfer(Transfer::kSend, bound().rank_of(send.peer), send.tag);
+    own.layout = {reinterpret_cast<std::byte*>(PyBytes_AS_STRING(data.ptr())), send.layout.bytes};
+    send.layout.read(0, own.layout.bytes, own.layout.plain);
+    own.form = send.form;
+    own.synchronous = send.synchronous;
+    copy->hold(data);
+    return copy->start();
+  }
+  if (!is_blocking && is_queued) {
+    is_reported = true;
+    timeout = bound().timeout;
+    started_at_ = os::ticks();
+  }
+  bound().core().start(*this);
+  if (!is_blocking && (!is_idle() || is_queued || finisher || !guarded_.empty())) list(true);
+}
+
+void BoundRequest::wait(double deadline) {
+  if (!is_over()) is_queued ? wait_for_collective(deadline) : wait_for_messages(deadline);
+  if (!is_idle()) list(true);
+}
+
+void BoundRequest::give_up(Fault::Kind cause) {
+  bound().core().fail(*context, {cause});
+  if (is_queued && needs_waiter) bound().core().call_back(*this);
+}
+
+void BoundRequest::wait_for_collective(double deadline) {
+  Request* self = this;
+  bool is_late = false;
+  try {
+    while (!is_over() && !is_late) {
+      needs_waiter ? bound().core().call_back(*this) : void(is_late = !await({&self, 1}, deadline));
+    }
+  } catch (const std::exception&) {
+    give_up(Fault::kInterrupted);
+    explain(owner);
+    throw;
+  }
+  if (!is_late) return;
+  give_up(Fault::kTimeout);
+  raise(sequence ? explain(owner) : timed_out_in_queue(owner));
+}
+
+void BoundRequest::wait_for_messages(double deadline) {
+  Request* self = this;
+  Transfer* late = nullptr;
+  try {
+    // One that is already matched cannot be taken back. Its peer finishes it, or is found lost.
+    for (bool in_time;
+         !(in_time = await({&self, 1}, std::exchange(deadline, INFINITY))) || !is_over();) {
+      needs_waiter = false;
+      for (Transfer& each : transfers.from(0)) late = withdraw(each) && !in_time ? &each : late;
+    }
+  } catch (const std::exception&) {
+    // Where it is too late to withdraw a transfer, the communicator cannot go on.
+    for (Transfer& transfer : transfers.from(0)) {
+      if (transfer.is_detached || withdraw(transfer) || transfer.is_over()) continue;
+      give_up(Fault::kInterrupted);
+      Engine::Locked locked(bound().core());
+      transfer.culprit = bound().core().rank();
+      bound().core().matcher().drop(transfer, Transfer::kLost);
+    }
+    throw;
+  }
+  if (!late) return;
+  Transfer& other = transfers[transfers.size() == 2 && late == &transfers[0]];
+  raise(timed_out(owner, describe_transfer(*late), other.state == Transfer::kDone,
+                  &other == receive));
+}
+
+bool BoundRequest::withdraw(Transfer& transfer) {
+  Engine& engine = bound().core();
+  {
+    Engine::Locked locked(engine);
+    if (engine.matcher().withdraw(transfer)) return true;
+    if (!engine.matcher().ask_back(transfer)) return false;
+  }
+  // If another machine does not answer, the send may still be matched, which breaks the context.
+  constexpr double kAnswerSeconds = 2;
+  InterpreterLock lock;
+  lock.release();
+  auto is_out = [&] {
+    return engine.is_gone(transfer.peer) || engine.abandonment(transfer.peer, context->id);
+  };
+  for (double end = os::now() + kAnswerSeconds;
+       transfer.state == Transfer::kWaiting && os::now() < end && !is_out();) {
+    if (!engine.advance(true)) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  {
+    Engine::Locked locked(engine);
+    if (transfer.state != Transfer::kWaiting) return transfer.state == Transfer::kWithdrawn;
+    engine.matcher().drop(transfer, Transfer::kWithdrawn);
+  }
+  if (!is_out()) engine.fail(*context, {Fault::kInterrupted});
+  return true;
+}
+
+nb::object BoundRequest::result() {
+  if (is_queued && fault) raise(explain(owner));
+  for (size_t index = is_queued || is_buffered ? 0 : transfers.size(); index-- > 0;) {
+    const Transfer& transfer = transfers[index];
+    if (transfer.is_detached) continue;
+    if (transfer.state == Transfer::kLost) {
+      raise(lost_message(owner, transfer.culprit, describe_transfer(transfer)));
+    }
+    if (transfer.state == Transfer::kNoMemory && &transfer != receive) throw std::bad_alloc();
+  }
+  if (receive && receive->state == Transfer::kWithdrawn) return nb::none();
+  nb::object made = finished();
+  for (auto& [input, sum] : guarded_) {
+    if (checksum(input) == sum) continue;
+    is_reported = true;
+    raise(changed_input(describe()));
+  }
+  return made;
+}
+
+void BoundRequest::settle() {
+  if (is_settled_) return;
+  const Thread& thread = Thread::current();
+  while (settler_ && settler_ != &thread) {  // Finishing may let go of the interpreter lock.
+    InterpreterLock lock;
+    lock.release();
+    os::yield();
+  }
+  if (is_settled_ || std::exchange(settler_, &thread)) return;
+  try {
+    if (!error) value = result();
+  } catch (const std::exception&) {
+    error = caught();
+  }
+  if (started_at_) trace_in_background(*origin, started_at_, is_over() ? ended_at : os::ticks());
+  settler_ = nullptr;
+  is_settled_ = true;
+  if (is_persistent) return;
+  if (finisher) finisher.reset();
+  guarded_.clear();
+  if (is_idle()) release_buffers(), stages.clear();
+}
+
+nb::object BoundRequest::outcome(nb::handle status) {
+  bool has_status = status && !status.is_none();
+  if (is_blocking && !error) {  // Nobody can ask again.
+    if (has_status) report(status);
+    return result();
+  }
+  settle();
+  is_reported = false;
+  if (is_idle() && is_listed_) list(false);
+  if (has_status) report(status);
+  if (error) raise(error);
+  return value ? value : nb::none();
+}
+
+void BoundRequest::report(nb::handle status) const {
+  Transfer::State state = receive ? receive->state.load() : Transfer::kWaiting;
+  bool has_met = state >= Transfer::kDone && state <= Transfer::kNoMemory;
+  if (!is_mpi && !has_met) return void(fill_status(status));
+  int source = has_met ? receive->met.source : has_no_source ? -1 : -2;  // PROC_NULL, ANY_SOURCE.
+  if (has_met && context) source = bound().rank_of(source);
+  int64_t tag = has_met ? receive->met.tag : -1;
+  size_t size = has_met ? receive->met.bytes : 0;
+  if (!is_mpi) return void(fill_status(status, source, tag, bytes_of(receive->met.form), size));
+  static PyObject* names[] = {
+      PyUnicode_InternFromString("source"), PyUnicode_InternFromString("tag"),
+      PyUnicode_InternFromString("count"), PyUnicode_InternFromString("cancelled")};
+  nb::object values[] = {nb::int_(source), nb::int_(tag), nb::int_(size),
+                         nb::bool_(state == Transfer::kWithdrawn)};
+  for (int field = 0; field < 4; ++field) nb::setattr(status, names[field], values[field]);
+}
+
+std::string BoundRequest::describe() const {
+  std::string text;
+  for (size_t index = is_queued || !context ? 0 : transfers.size(); index-- > 0;) {
+    text += (text.empty() ? "" : " and ") + describe_transfer(transfers[index]);
+  }
+  return text.empty() && origin ? origin->method->text : text;
+}
+
+void BoundRequest::release_buffers() {
+  views_.clear();
+  while (!held_.empty()) {  // Freeing one may run any code.
+    PyObject* last = held_.back();
+    held_.pop_back();
+    Py_DECREF(last);
+  }
+}
+
+void BoundRequest::list(bool listed) {
+  if (std::exchange(is_listed_, listed) == listed) return;
+  BoundRequest*& newest = bound().engine.newest;
+  if (listed) {
+    newer = nullptr;
+    if ((older = std::exchange(newest, this))) older->newer = this;
+  } else {
+    (newer ? newer->older : newest) = older;
+    if (older) older->newer = newer;
+  }
+}
+
+void BoundRequest::let_go() {
+  if (is_dropped) return;  // The exit has held it meanwhile, but it is still for `reap` to free.
+  if (context && (bound().core().is_inherited() || bound().core().drop(*this))) return;
+  if (is_listed_ && (is_queued || finisher || !guarded_.empty())) {
+    nb::error_scope pending;
+    ++references;
+    settle();
+    // The first error that nobody has heard waits for the exit.
+    if (error && is_reported && !std::exchange(bound().engine.keeps_error, true)) return;
+    if (--references) return;
+  }
+  if (is_listed_) list(false);
+  stages.clear(), transfers.clear(), release_buffers();
+  value.reset();
+  if (finisher || error || repeat || listeners || steps_ || late.memory || late.plan ||
+      !guarded_.empty()) {
+    finisher.reset(), error.reset(), repeat.reset(), listeners.reset(), steps_.reset();
+    late.memory.reset(), late.plan.reset(), guarded_.clear();
+  }
+  finish = nullptr, receive = nullptr;
+  is_queued = is_blocking = is_held = is_announcing = is_settled_ = false;
+  has_no_source = is_reported = is_persistent = is_buffered = false;
+  is_active = true;
+  bytes = started_at_ = 0;
+  timeout = INFINITY;
+  nb::object last = std::move(owner);
+  spare.size() < kMostSpare ? spare.push_back(this) : delete this;
+}
+
+void BoundEngine::reap() {
+  nb::list failed;
+  std::vector<BoundRequest::Ref> ended;  // The exit may be holding one too.
+  for (auto* each = core->has_new_fault.exchange(false) ? newest : nullptr; each;
+       each = each->older) {
+    if (each->is_queued && each->is_over() && each->fault) failed.append(each->owner);
+  }
+  for (nb::handle context : failed) diagnose(context);  // Before its journal entries are lost.
+  for (Request* request : core->take_idle_dropped()) {
+    request->is_dropped = false;
+    ended.emplace_back(static_cast<BoundRequest*>(request));
+  }
+}
+
+}  // namespace tercet

@@ -1,0 +1,20 @@
+// Carries frames as MPI messages.
+//
+// mpi4py loads and starts the library, and gives the handles and the functions' addresses. So
+// Tercet builds without MPI, and one build serves every MPI that mpi4py does.
+#pragma once
+
+#include "transport/carrier.hpp"
+
+namespace tercet {
+
+struct MpiBinding {
+  uintptr_t isend, irecv, test, cancel, wait;  // Addresses of MPI_Isend and the rest.
+  uintptr_t communicator, byte;                // Handles. The communicator is ours alone.
+  size_t handle_bytes;                         // An int in MPICH, and a pointer in Open MPI.
+  int any_source;
+};
+
+std::shared_ptr<Carrier> mpi_carrier(const MpiBinding& binding);
+
+}  // namespace tercet

@@ -1,0 +1,102 @@
+"""From a schedule to a native table, with all that the engine needs to run it at any size."""
+
+from fractions import Fraction
+from functools import lru_cache
+from itertools import accumulate, chain
+
+from tercet import _core
+from tercet.runtime.compile.lowering import lower
+from tercet.runtime.compile.table import Code, Row, Table
+from tercet.schedules.collectives import MOVING, Collective, required_blocks
+from tercet.schedules.model import Schedule
+from tercet.schedules.view import footprint, widest_exchange
+
+# A slice of a block, with its copy in staging and its result, should fit a core's own cache.
+_SLICE_BYTES = 256 << 10
+# Data that is only moved may go in one copy, where each slice costs a system call.
+_MOVED_SLICE_BYTES = 512 << 10
+# With 4 MiB of staging, this keeps a rank under 8 MiB.
+_SCRATCH_BYTES = 3 << 20
+# Between machines each slice costs round trips, which matter more than either of those.
+_NETWORK_SCALE = 4
+
+
+@lru_cache(maxsize=256)
+def native_table(
+    schedule: Schedule, rank: int, root: int, keeps: bool, in_place: bool, staging: tuple[int, bool]
+) -> _core.Table:
+    """cpp/core/table.hpp says what pieces and blocks are. `staging` is for `_slice_bytes`."""
+    table = lower(schedule, rank, root=root, in_place=in_place, keeps=keeps)
+    collective, n = schedule.collective, schedule.ranks
+    if collective == Collective.BARRIER:
+        table = _without_data(table)
+    is_whole = required_blocks(collective, n) is None
+    shares = accumulate((lane.share for lane in schedule.lanes), initial=Fraction(0))
+    cuts = [share.limit_denominator(1 << 62).as_integer_ratio() for share in shares]
+    inputs, outputs = set(table.inputs), set(table.outputs)
+    numbers: dict[int, int] = {}
+    pieces: list[int] = []
+    blocks: list[int] = []
+    for number, (lane, block) in enumerate(table.blocks):
+        piece = numbers.setdefault(0 if is_whole else block, len(numbers))
+        pieces += [-1, -1] * (2 * piece == len(pieces))
+        source, target = (0, 0) if is_whole else _positions(collective, n, block, root)
+        if number in inputs:
+            pieces[2 * piece] = source
+        if number in outputs:
+            pieces[2 * piece + 1] = target
+        part = (block, schedule.lanes[lane].blocks) if is_whole else (0, 1)
+        blocks += [piece, *cuts[lane], *cuts[lane + 1], *part]
+    return _core.Table(
+        list(map(int, chain.from_iterable(table.rows))),
+        table.operands,
+        pieces,
+        blocks,
+        table.inputs,
+        table.outputs,
+        table.scratch_places,
+        table.places,
+        _slice_bytes(schedule, *staging),
+        int(schedule.digest[:16], 16),
+    )
+
+
+def _without_data(table: Table) -> Table:
+    """Only that each message has come matters."""
+    rows: list[Row] = []
+    first = 0
+    for code, peer, *_ in table.rows:
+        if code != Code.RECEIVE or not rows or rows[-1].code != code:
+            first = len(rows)
+        if code in (Code.SEND, Code.RECEIVE, Code.RELEASE):
+            rows.append(Row(code, peer, first * (code == Code.RECEIVE), 0, 0))
+    return Table(rows, [], [], [], [], 0, 0)
+
+
+def _positions(collective: Collective, n: int, block: int, root: int) -> tuple[int, int]:
+    """Which piece a block is in the input of the rank that has it, and in a result."""
+    if collective == Collective.ALLTOALL:
+        return block % n, block // n
+    owner = (block + root) % n
+    return (0, owner) if collective in (Collective.ALLGATHER, Collective.GATHER) else (owner, 0)
+
+
+@lru_cache(maxsize=256)
+def _slice_bytes(schedule: Schedule, ring_bytes: int, crosses: bool) -> int:
+    """How much of each block one pass handles. All ranks must work out the same."""
+    n = schedule.ranks
+    held = sum(
+        n if schedule.collective == Collective.ALLTOALL else x.blocks for x in schedule.lanes
+    )
+    # A step's old and new values may be alive at once. Inputs and results may need converting.
+    places = 2 * footprint(schedule) + 2 * held + 2
+    by_staging = ring_bytes // 2 // max(widest_exchange(schedule), 1)
+    if by_staging < 32:  # The widest element.
+        raise ValueError(
+            f"the schedule {schedule.name!r} puts {widest_exchange(schedule)} blocks into one "
+            f"message, and the staging of {n} ranks on one machine holds {ring_bytes // 64}"
+        )
+    scale = _NETWORK_SCALE if crosses else 1
+    most = _MOVED_SLICE_BYTES if schedule.collective in MOVING else _SLICE_BYTES
+    limit = min(scale * most, by_staging, scale * _SCRATCH_BYTES // places)
+    return max(limit - limit % 64, 32)

@@ -1,0 +1,248 @@
+"""Which schedule a call runs. It depends only on what all ranks sign, so they all agree."""
+
+import json
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from math import prod
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from tercet.algorithms import registry
+from tercet.schedules.collectives import SYMMETRIC, Collective
+from tercet.schedules.mistakes import not_a_schedule
+from tercet.schedules.model import Schedule
+from tercet.schedules.shapes import Shape, format_shape
+
+if TYPE_CHECKING:
+    from tercet.proof.verifier import Report
+    from tercet.runtime.compile.tuning import Table
+
+Algorithm = str | Schedule
+
+# A family's latency variant sends the whole vector in every step, which pays only up to here.
+_LATENCY_BYTES = 8 << 10
+# Over a network a step costs more, and so does each message: few of both, until bytes matter.
+_NETWORK_LATENCY_BYTES = 48 << 10
+_HIERARCHICAL = {"hierarchical-latency": False, "hierarchical-bandwidth": True}
+_OVER_A_NETWORK = {  # For sizes up to that, and beyond.
+    Collective.ALLREDUCE: ("recursive-doubling", "rabenseifner"),
+    Collective.BROADCAST: ("binomial", "binomial"),
+    Collective.REDUCE: ("binomial", "binomial"),
+    Collective.BARRIER: ("dissemination", "dissemination"),
+}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What a call would run, and why."""
+
+    collective: str
+    algorithm: str
+    ranks: int
+    size_bytes: int
+    steps: int
+    reason: str
+    shape: Shape  # The torus that the algorithm was built for.
+
+    def __str__(self) -> str:
+        torus = f" as {format_shape(self.shape)}" if len(self.shape) > 1 else ""
+        steps = f"{self.steps} step{'' if self.steps == 1 else 's'}"
+        return (
+            f"{self.collective} of {self.size_bytes} B on {self.ranks} ranks{torus} runs "
+            f"{self.algorithm} ({steps}): {self.reason}"
+        )
+
+
+class Placement(NamedTuple):
+    """A communicator's shape, and each rank's machine if they are on several."""
+
+    shape: Shape
+    machines: tuple[int, ...] = ()
+    tuning: "Table | None" = None  # Of this rank's machine.
+
+
+class Choice(NamedTuple):
+    schedule: Schedule
+    reason: str
+
+
+class _Rule(NamedTuple):
+    """A row of the table for "auto". The first row that fits a call wins."""
+
+    algorithm: str
+    max_ranks: int | None = None
+    max_bytes: int | None = None
+
+    def fits(self, ranks: int, size_bytes: int) -> bool:
+        return (self.max_ranks is None or ranks <= self.max_ranks) and (
+            self.max_bytes is None or size_bytes <= self.max_bytes
+        )
+
+    def __str__(self) -> str:
+        ranks = [] if self.max_ranks is None else [f"up to {self.max_ranks} ranks"]
+        size = [] if self.max_bytes is None else [f"up to {self.max_bytes} B"]
+        return " and ".join(ranks + size) or "all that no earlier row covers"
+
+
+def build(collective: Collective, name: str, shape: Shape) -> Schedule:
+    """The schedule of a full name, for a communicator of this shape.
+
+    Rotating the ranks to a root would tear a torus's neighbours apart, and a scan follows rank
+    order, so those collectives see a ring. Sides of 1 carry no traffic, and are left out.
+    """
+    sides = tuple(side for side in shape if side > 1) if collective in SYMMETRIC else ()
+    return registry.build(collective, name, sides or (prod(shape),))
+
+
+def label(algorithm: Algorithm) -> str | None:
+    """What the ranks sign, and errors show."""
+    if isinstance(algorithm, Schedule):
+        return f"{algorithm.name[:80]}#{algorithm.digest[:8]}"
+    return None if algorithm == "auto" else algorithm
+
+
+def check_algorithm(
+    collective: Collective, placement: Placement, root: int, algorithm: object
+) -> Algorithm:
+    """Returns `algorithm` or the schedule that it stands for, if that can run this collective."""
+    shape, ranks = placement.shape, prod(placement.shape)
+    algorithm = _resolve_hierarchical(collective, placement, root, algorithm)
+    if isinstance(algorithm, Schedule):
+        if (algorithm.collective, algorithm.ranks) != (collective, ranks):
+            raise ValueError(
+                f"the schedule {algorithm.name!r} is for {algorithm.collective} on "
+                f"{algorithm.ranks} ranks, but this is {collective} on {ranks}"
+            )
+        report(algorithm)  # Proves it, or raises.
+    elif not isinstance(algorithm, str):
+        given = not_a_schedule(algorithm)
+        raise TypeError(f"algorithm must be 'auto', a name or a Schedule, not {given}")
+    elif registry.is_built_in(collective, algorithm):
+        for name in registry.variants(collective, algorithm):
+            build(collective, name, shape)
+    elif algorithm != "auto":
+        return _prove_registered(collective, shape, algorithm)
+    return algorithm
+
+
+def _prove_registered(collective: Collective, shape: Shape, algorithm: str) -> Algorithm:
+    """A user's algorithm is proved before it runs, and from then on keeps its meaning."""
+    from tercet.algorithms.registration import mark_in_use  # Kept off the start-up path.
+
+    try:
+        names = registry.variants(collective, algorithm)
+    except ValueError as error:
+        error.add_note("An algorithm of your own must be registered in each rank's process.")
+        raise
+    schedules = [build(collective, name, shape) for name in names]
+    for schedule in schedules:
+        report(schedule)  # Proves it, or raises.
+    for schedule in schedules:
+        mark_in_use(schedule)
+    # As a schedule, so that a mismatch shows digests: ranks may mean different things by a name.
+    return schedules[0] if len(schedules) == 1 else algorithm
+
+
+def choose(
+    collective: Collective,
+    placement: Placement,
+    size_bytes: int,
+    root: int,
+    algorithm: Algorithm,
+    exact: bool,
+) -> Choice:
+    """The schedule for a call. It is `exact` if the order of combining changes no bit."""
+    if algorithm == "auto" and placement.machines:
+        return _choose_across(collective, placement, size_bytes, root)
+    table, (ranks, *other_sides) = placement.tuning, placement.shape
+    is_tuned = algorithm == "auto" and not other_sides
+    if table and is_tuned and (rule := table.find(collective, ranks, size_bytes)):
+        schedule = build(collective, rule.algorithm, placement.shape)
+        if exact or report(schedule).identical_bits:
+            sizes = f"{rule.min_bytes} to {rule.max_bytes} B"
+            return Choice(schedule, f"the tuning table {table.path} picks it for {sizes}")
+    return choose_on(collective, placement.shape, size_bytes, algorithm, exact)
+
+
+def same_choice(collective: Collective, placement: Placement, size_bytes: int) -> tuple[int, int]:
+    """The sizes round this one between which no rule of `choose` begins or ends."""
+    ends = [-1, 2**64 - 1, _LATENCY_BYTES, _NETWORK_LATENCY_BYTES]
+    ends += [rule.max_bytes for rule in _auto_table()[collective] if rule.max_bytes is not None]
+    for rule in placement.tuning.rules if placement.tuning else ():
+        ends += [rule.min_bytes - 1, rule.max_bytes] * (rule.collective == collective)
+    return max(e for e in ends if e < size_bytes) + 1, min(e for e in ends if e >= size_bytes)
+
+
+def choose_on(
+    collective: Collective, shape: Shape, size_bytes: int, algorithm: Algorithm, exact: bool
+) -> Choice:
+    """The same on one machine, with no tuning table."""
+    if isinstance(algorithm, Schedule):
+        return Choice(algorithm, "the call asks for this schedule")
+    if algorithm == "auto":
+        ranks = prod(shape)
+        rule = next(rule for rule in _auto_table()[collective] if rule.fits(ranks, size_bytes))
+        schedule = build(collective, rule.algorithm, shape)
+        return Choice(schedule, f"the built-in table picks it for {rule}")
+    names = registry.variants(collective, algorithm)
+    first, last = (build(collective, names[end], shape) for end in (0, -1))
+    if len(names) == 1:
+        return Choice(first, "the call names it")
+    if size_bytes > _LATENCY_BYTES:
+        return Choice(last, f"it is the variant of {algorithm} for more than {_LATENCY_BYTES} B")
+    if exact or report(first).identical_bits:
+        return Choice(first, f"it is the variant of {algorithm} for up to {_LATENCY_BYTES} B")
+    return Choice(last, f"{first.name} would give the ranks different bits")
+
+
+def _choose_across(
+    collective: Collective, placement: Placement, size_bytes: int, root: int
+) -> Choice:
+    machines = placement.machines[root:] + placement.machines[:root]  # A schedule's root is rank 0.
+    large = size_bytes > _NETWORK_LATENCY_BYTES
+    where = f"the ranks are on {len(set(machines))} machines"
+    if schedule := _hierarchical(collective, machines, large):
+        return Choice(schedule, f"{where}, so it works inside each first, and crosses once")
+    if names := _OVER_A_NETWORK.get(collective):
+        schedule = build(collective, names[large], (len(machines),))
+        return Choice(schedule, f"{where}, and over a network it suits this size")
+    return choose_on(collective, placement.shape, size_bytes, "auto", exact=False)
+
+
+def _resolve_hierarchical(
+    collective: Collective, placement: Placement, root: int, algorithm: object
+) -> object:
+    """The schedule, if `algorithm` names one that depends on where the ranks are."""
+    if not isinstance(algorithm, str) or algorithm not in _HIERARCHICAL:
+        return algorithm
+    machines = placement.machines[root:] + placement.machines[:root]
+    if machines and (schedule := _hierarchical(collective, machines, _HIERARCHICAL[algorithm])):
+        return schedule
+    raise ValueError(
+        f"{algorithm} has no {collective} here. It needs ranks on several machines, with more "
+        "than one on some machine."
+    )
+
+
+@lru_cache(maxsize=64)
+def _hierarchical(
+    collective: Collective, machines: tuple[int, ...], large: bool
+) -> Schedule | None:
+    from tercet.algorithms import hierarchical  # Kept off the start-up path.
+
+    return hierarchical.build(collective, machines, large)
+
+
+@lru_cache(maxsize=64)
+def report(schedule: Schedule) -> "Report":
+    """What the verifier proves of a schedule. Raises ScheduleError if it is wrong."""
+    from tercet.proof.verifier import verify  # Kept off the start-up path.
+
+    return verify(schedule)
+
+
+@cache
+def _auto_table() -> dict[Collective, list[_Rule]]:
+    """Every algorithm in it gives all ranks the same bits, at every rank count and shape."""
+    rules = json.loads(Path(__file__).with_name("auto.json").read_text("utf-8"))["rules"]
+    return {Collective(name): [_Rule(**row) for row in rows] for name, rows in rules.items()}

@@ -1,0 +1,1 @@
+"""What the ranks publish, put into words: errors, deadlocks, and where the time went."""

@@ -1,0 +1,345 @@
+"""Finds ranks that wait for each other, and never mistakes a slow rank for one of them.
+
+A thread that sleeps in a call reports here, just after polling in vain: once, and then again only
+if something has changed or cpp/core/stalls.hpp suspects a deadlock. Its rank posts on its board
+what its threads and its nonblocking collectives wait for, how often each thread has reported, and
+a count of all that the rank has sent and taken.
+
+Take a set of such ranks that wait only for each other. If each has polled twice more with its
+count unchanged, none has anything on its way to it, and none can be the first to go on: that is a
+deadlock. A wait with a timeout will end by itself, and a rank with a free thread may yet act.
+
+Between machines, a rank counts as stalled only once all that it has sent is known to have arrived.
+Boards come from there on request, and the first two may have been written before the suspicion
+arose, so it must be confirmed three times.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tercet import _core
+from tercet._errors import DeadlockError, Error, PeerLostError, name_ranks
+from tercet.runtime.diagnose.faults import table
+from tercet.runtime.diagnose.signatures import Signature
+
+if TYPE_CHECKING:
+    from tercet.runtime.context import Context
+
+Board = dict[str, Any]
+
+_POLLS = 2
+# How long a cycle that a free thread could break must last before it is printed.
+_PATIENCE = 1.0
+_LONGEST_SILENCE = 1.0  # Between questions to another machine, in a long wait.
+_SHOWN = 4  # Waits of one rank.
+_BOARD_BYTES = 8 << 10
+
+
+class _Wait(NamedTuple):
+    """As the engine describes it. `peer` is a rank of the job, or -1 for any."""
+
+    context: Context
+    role: str  # "send", "receive", "collective" or "request".
+    call: str  # The method, or the signature of a collective.
+    site: str
+    peer: int
+    tag: int
+    background: bool
+
+    def ranks(self) -> list[int]:
+        if self.role == "request":
+            return []  # It waits for a collective in the background, which has a wait of its own.
+        return [self.peer] if self.peer >= 0 else self.context.members
+
+    def text(self) -> str:
+        if self.role in ("collective", "request"):
+            return self.call if self.role == "request" else str(Signature.parse(self.call))
+        peer = self.context.members.index(self.peer) if self.peer >= 0 else "ANY"
+        tag = "" if self.tag < -1 else f", tag={'ANY' if self.tag == -1 else self.tag}"
+        return f"{self.call}({'dest' if self.role == 'send' else 'source'}={peer}{tag})"
+
+
+class _Sleeper(NamedTuple):
+    waits: list[_Wait]
+    timed: bool
+    since: float
+    polls: int
+    background: bool  # It is the engine's thread for callbacks.
+    callbacks: int  # How many it is in.
+
+
+class ServiceThread(threading.Thread):
+    """A thread of ours that never makes a call, and so can end no wait of any engine."""
+
+
+class Watcher:
+    """One rank's part in the search."""
+
+    def __init__(self, engine: _core.Engine) -> None:
+        self._engine: _core.Engine = weakref.proxy(engine)
+        self._lock = threading.RLock()
+        self._sleepers: dict[int, _Sleeper] = {}  # By thread.
+        self._suspects: dict[int, Board] = {}  # Their boards when they were first seen stuck.
+        self._suspected_at = 0.0
+        self._confirmations = 0
+        self._asked_at = 0.0
+        self._asks = False  # Whether this tick asks other machines for their boards.
+        self._warned = False
+        self._ended: dict[int, float] = {}  # When each thread's last long wait began.
+        # A wait with a timeout ends by itself, so the search passes over it. Where every wait has
+        # one by default, this says whether the calling thread's timeout was really asked for.
+        self.heeds_timeout: Callable[[], bool] = lambda: True
+        self.leaving = False  # At exit, no other thread will make a call.
+
+    def tick(
+        self,
+        waits: list[tuple[Any, ...]],
+        timed: bool,
+        background: bool,
+        callbacks: int,
+        activity: int,
+        suspects: bool,
+    ) -> None:
+        """Called by a sleeping thread. Raises if it will never wake."""
+        timed = timed and self.heeds_timeout()
+        thread = threading.get_ident()
+        with self._lock:
+            new = _Sleeper([], timed, time.monotonic(), 0, background, callbacks)
+            before = self._sleepers.get(thread, new)
+            own = before._replace(waits=[_Wait(*each) for each in waits], polls=before.polls + 1)
+            self._sleepers[thread] = own
+            now = time.monotonic()
+            self._asks = now - self._asked_at >= min((now - own.since) / 32, _LONGEST_SILENCE)
+            self._asked_at = now if self._asks else self._asked_at
+            self._ask({rank for wait in own.waits for rank in wait.ranks()})
+            self._post(activity)
+            error = self._sentence(own.since) or (self._search() if suspects else None)
+        if error is None:
+            return
+        with self._lock:
+            del self._sleepers[thread]  # This wait is accounted for.
+        if isinstance(error, DeadlockError) and not self.leaving:
+            for wait in own.waits:
+                wait.context.failure = wait.context.failure or (DeadlockError, str(error))
+                wait.context.give_up(_core.Fault.DEADLOCK)
+        raise error
+
+    def end(self) -> None:
+        """Called by a thread whose wait is over. Any that still sleep post the board anew."""
+        thread = threading.get_ident()
+        with self._lock:
+            if sleeper := self._sleepers.pop(thread, None):
+                self._ended[thread] = sleeper.since
+            self._suspects = {}
+            self._engine.post_board(b"", None, [])
+
+    def verdict(self, context: Context) -> DeadlockError | None:
+        """The deadlock, if any, for which a peer was lost to this thread's last wait."""
+        if error := self._sentence(self._ended.pop(threading.get_ident(), None)):
+            return error
+        segment = self._engine.segment
+        for rank in context.members:  # This rank may have been waiting behind the cycle.
+            if segment.vitals(rank, context.id)[-1] == _core.Fault.DEADLOCK and (
+                text := segment.verdict(rank)
+            ):
+                self._engine.post_verdict(text)
+                return DeadlockError(json.loads(text)["report"])
+        return None
+
+    def _sentence(self, since: float | None) -> DeadlockError | None:
+        """The deadlock that another rank found this rank's wait to be part of."""
+        segment = self._engine.segment
+        for rank in range(segment.ranks if segment.alarms or self._engine.spans_machines else 0):
+            if text := segment.verdict(rank):
+                verdict = json.loads(text)
+                if [self._engine.rank, since] in verdict["waits"]:
+                    self._engine.post_verdict(text)  # For those that wait behind this rank.
+                    return DeadlockError(verdict["report"])
+        return None
+
+    def _ask(self, ranks: Iterable[int]) -> None:
+        if self._asks:
+            self._engine.refresh(list(ranks), 0)
+
+    def _post(self, activity: int) -> None:
+        sleepers = self._sleepers
+        waits = {
+            (wait.call, wait.site, wait.peer, wait.context.id): {
+                "call": wait.text()[:200],
+                "role": wait.role if wait.tag >= -1 else "collective",
+                "site": wait.site,
+                "communicator": wait.context.name,
+                "ranks": wait.ranks()[:64],
+                "since": sleeper.since,
+                "background": wait.background or sleeper.background,
+            }
+            for sleeper in sleepers.values()
+            for wait in sleeper.waits[:_SHOWN]
+        }
+        awaited = {r for sleeper in sleepers.values() for w in sleeper.waits for r in w.ranks()}
+        services = {each.ident for each in threading.enumerate() if isinstance(each, ServiceThread)}
+        stalled = (
+            not all(sleeper.background for sleeper in sleepers.values())
+            and self._engine.callbacks == sum(sleeper.callbacks for sleeper in sleepers.values())
+            and not any(sleeper.timed for sleeper in sleepers.values())
+            and (not self._engine.spans_machines or self._engine.is_quiet())
+        )
+        board = {
+            "waits": list(waits.values())[: 2 * _SHOWN],
+            "awaited": f"{sum(1 << rank for rank in awaited):x}",
+            "polls": {repr(sleeper.since): sleeper.polls for sleeper in sleepers.values()},
+            "activity": activity,
+            "leaving": self.leaving,
+            "stalled": stalled,
+            "free": not self.leaving
+            and bool(sys._current_frames().keys() - sleepers.keys() - services),
+        }
+        text = json.dumps(board).encode()
+        self._engine.post_board(
+            text if len(text) <= _BOARD_BYTES else b"", activity if stalled else None, [*awaited]
+        )
+
+    def _search(self) -> Error | None:
+        boards = self._closed_set()
+        if not boards or not _same_waits(self._suspects, boards):
+            self._suspects, self._suspected_at, self._warned = boards, time.monotonic(), False
+            self._confirmations = 0
+            return None
+        for rank, board in boards.items():
+            earlier = self._suspects[rank]["polls"]
+            if any(polls < earlier[key] + _POLLS for key, polls in board["polls"].items()):
+                return None
+        self._confirmations += 1
+        if self._confirmations < 3 and any(map(self._engine.segment.is_remote, boards)):
+            self._suspects = boards
+            return None
+        free = [rank for rank, board in boards.items() if board["free"]]
+        # A rank at its exit stops waiting, and the others then learn that it has gone.
+        if self.leaving and not free:
+            return DeadlockError(_report(boards))
+        if free:
+            self._warn(boards, free)
+        if free or any(board["leaving"] for board in boards.values()):
+            return None
+        own = self._engine.rank
+        if list(boards) == [own] and _awaited(boards[own]) - {own}:
+            return PeerLostError(
+                f"every rank that could end this wait has exited\n{_who_waits(boards)}\n"
+                "Every message that is received must have been sent."
+            )
+        report = f"{_report(boards)}\n{_remedy(boards, self._engine.strict)}"
+        waits = [[rank, float(key)] for rank, board in boards.items() for key in board["polls"]]
+        text = json.dumps({"waits": waits, "report": report}).encode()
+        self._engine.post_verdict(text if len(text) <= _BOARD_BYTES else b"")
+        return DeadlockError(report)
+
+    def _closed_set(self) -> dict[int, Board]:
+        """The boards of all the ranks that this one depends on, if every one is stalled."""
+        segment, boards = self._engine.segment, {}
+        seen, unread = {self._engine.rank}, [self._engine.rank]
+        while unread:
+            rank = unread.pop()
+            self._ask([rank])
+            gone, finished, _, return_code, _ = segment.vitals(rank, 0)
+            if gone and (finished or return_code == 0):
+                continue  # A wait that needs it in particular has ended by now.
+            text = segment.board(rank)
+            if gone or not text or not (board := json.loads(text))["stalled"]:
+                return {}
+            boards[rank] = board
+            unread += _awaited(board) - seen
+            seen |= _awaited(board)
+        self._add_followers(boards, seen)
+        return dict(sorted(boards.items()))
+
+    def _add_followers(self, boards: dict[int, Board], stuck: set[int]) -> None:
+        """Adds the ranks that wait only for stuck ones, so that all hear of it together."""
+        segment = self._engine.segment
+        near = (r for r in range(segment.ranks) if r not in stuck and not segment.is_remote(r))
+        texts = {rank: segment.board(rank) for rank in near}
+        others = {rank: json.loads(text) for rank, text in texts.items() if text}
+        while followers := {
+            rank: board
+            for rank, board in others.items()
+            if rank not in boards
+            and board["stalled"]
+            and not (board["free"] or board["leaving"] or segment.vitals(rank, 0)[0])
+            and _awaited(board) & boards.keys()
+            and _awaited(board) <= stuck | {rank}
+        }:
+            boards.update(followers)
+            stuck.update(followers)
+
+    def _warn(self, boards: dict[int, Board], free: list[int]) -> None:
+        if self._warned or time.monotonic() < self._suspected_at + _PATIENCE:
+            return
+        self._warned = True
+        if self._engine.rank == min(_cycle(boards) or boards):
+            print(
+                f"tercet: possible deadlock: {_report(boards)}\n"
+                f"Still waiting, because another thread of {name_ranks(free)} could end it.",
+                file=sys.stderr,
+                flush=True,
+            )
+
+
+def _awaited(board: Board) -> set[int]:
+    mask = int(board["awaited"], 16)
+    return {rank for rank in range(mask.bit_length()) if mask >> rank & 1}
+
+
+def _same_waits(before: dict[int, Board], now: dict[int, Board]) -> bool:
+    def state(boards: dict[int, Board]) -> list[object]:
+        return [(r, b["activity"], b["awaited"], sorted(b["polls"])) for r, b in boards.items()]
+
+    return state(before) == state(now)
+
+
+def _cycle(boards: dict[int, Board]) -> list[int]:
+    path = [min(boards)]
+    while others := _awaited(boards[path[-1]]) & boards.keys():
+        rank = min(others, key=lambda each: (each == path[-1], each))
+        if rank in path:
+            return [*path[path.index(rank) :], rank]
+        path.append(rank)
+    return []
+
+
+def _report(boards: dict[int, Board]) -> str:
+    cycle = _cycle(boards)
+    problem = "waits for itself" if len(boards) == 1 else "wait for each other, and none can go on"
+    arrows = " -> ".join(map(str, cycle if len(cycle) <= 16 else [*cycle[:14], "...", cycle[-1]]))
+    ending = f"\nThe cycle is {arrows}." if len(cycle) > 2 else ""
+    return f"{name_ranks(boards)} {problem}\n{_who_waits(boards)}{ending}"
+
+
+def _who_waits(boards: dict[int, Board]) -> str:
+    rows = [
+        (
+            f"rank {rank}",
+            wait["call"] + f' on "{wait["communicator"]}"' * (wait["communicator"] != "world"),
+            wait["site"],
+            f"waits for {'any of ' * (len(wait['ranks']) > 1)}{name_ranks(wait['ranks'])}",
+        )
+        for rank, board in boards.items()
+        for wait in board["waits"]
+        if wait["ranks"]
+    ]
+    return table(rows[:24]) + (f"\n  and {len(rows) - 24} more" if len(rows) > 24 else "")
+
+
+def _remedy(boards: dict[int, Board], strict: bool) -> str:
+    roles = {wait["role"] for board in boards.values() for wait in board["waits"]}
+    if "send" in roles:
+        reason = "In strict mode every send waits" if strict else "A send may wait"
+        return f"{reason} for its receiver. Use sendrecv or isend, or have one side receive first."
+    if roles == {"receive"}:
+        return "One rank must send before it receives. Check the peers and tags, or use sendrecv."
+    return "Make these calls in the same order on every rank, or use their nonblocking forms."

@@ -1,0 +1,1 @@
+"""Collectives of several operations. Each is a generator that adds stages to its request."""
