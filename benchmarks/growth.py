@@ -79,8 +79,8 @@ class Own:
         self.wait_any = lambda requests: tercet.wait_any(requests)[0]
 
 
-class Face:
-    """The same through the mpi4py face."""
+class Mpi4py:
+    """The same through the mpi4py interface."""
 
     def __init__(self, comm):
         from tercet import MPI
@@ -148,7 +148,7 @@ def nodes(comm, size, stage):
 
     # A rank's part in this schedule grows with the logarithm of the nodes; its blocks, as they do.
     for each in vars(registry).values():
-        getattr(each, "cache_clear", lambda: None)()
+        getattr(type(each), "cache_clear", id)(each)
     schedule = tercet.schedule("allreduce", "trivance-bandwidth", size)
     if stage == "verify":
         check(tercet.verify(schedule).correct)
@@ -166,7 +166,7 @@ def cases():
     yield Case("ranks", many_ranks, 3, ranks=0, needs=100)
     yield Case("communicators", partial(communicators, nonblocking=False), 100)
     yield Case("communicators, each with a request", partial(communicators, nonblocking=True), 30)
-    for api, words in ((Own, ""), (Face, " (mpi4py face)")):
+    for api, words in ((Own, ""), (Mpi4py, " (mpi4py)")):
         for kind in ("send", "receive", "collective"):
             for order in ("in order", "in reverse", "wait_all", "wait_any"):
                 job = partial(requests, api=api, kind=kind, order=order)

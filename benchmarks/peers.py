@@ -22,29 +22,37 @@ receives into the one that it sent. The time is half of that round trip.
 """
 
 import argparse
-import os
 import platform
-import random
 import statistics
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
-from peers_jobs import Job
+from peers_jobs import (
+    HERE,
+    choose,
+    compare,
+    cores_for,
+    require_positive,
+    show_table,
+    show_verdicts,
+    started,
+    take_turns,
+    verdict,
+)
 from peers_libraries import LIBRARIES, TERCET, TERCET_SHARED
 from peers_worker import COLLECTIVES, PINGPONG, element_type
 
 from tercet._units import format_size, parse_sizes
 from tercet.report.plots import Panel, check_plottable, write_plot
 from tercet.report.records import write_json
-from tercet.report.tables import Column, format_number, table_text
+from tercet.report.tables import Column
 
-HERE = Path(__file__).resolve().parent
 SIZES = "8B..64MiB,1KiB,64KiB,1MiB,16MiB"
-HOPELESS = 2.5  # An MPI setting that is this far behind the best after three rounds sits out.
+
 
 # Against the fastest MPI at each size: (wording, contestant, which sizes, summary, least ratio).
-EVERYWHERE = ("at every size", TERCET, lambda size: True, min, 0.9)
+def everywhere(least):
+    return ("at every size", TERCET, lambda size: True, min, least)
 
 
 def on_average(least):
@@ -55,15 +63,17 @@ TARGETS = {
     ("allreduce", 2): [
         ("at every size up to 1 KiB", TERCET, lambda size: size <= 2**10, min, 2.5),
         on_average(1.7),
-        EVERYWHERE,
+        everywhere(0.9),
         ("at every size from 64 KiB", TERCET_SHARED, lambda size: size >= 2**16, min, 1.8),
     ],
-    (PINGPONG, 2): [("at 8 B", TERCET, lambda size: size == 8, min, 1.5), EVERYWHERE],
+    (PINGPONG, 2): [("at 8 B", TERCET, lambda size: size == 8, min, 1.5), everywhere(0.95)],
+    ("barrier", 2): [everywhere(0.95)],
     **{
-        (name, 2): [on_average(1.4), EVERYWHERE]
-        for name in ("broadcast", "allgather", "reduce-scatter", "alltoall")
+        (name, 2): [on_average(1.4), everywhere(0.95)]
+        for name in ("broadcast", "allgather", "alltoall")
     },
-    **{("allreduce", ranks): [on_average(1.5), EVERYWHERE] for ranks in range(5, 9)},
+    ("reduce-scatter", 2): [on_average(1.4), everywhere(0.9)],
+    **{("allreduce", ranks): [on_average(1.5), everywhere(0.9)] for ranks in range(5, 9)},
 }
 
 
@@ -85,9 +95,7 @@ def parse_arguments():
     add("--output", type=Path, default=HERE.parent / "build" / "benchmarks", metavar="FOLDER")
     options = parser.parse_args()
 
-    for name in ("ranks", "rounds", "seconds"):
-        if not getattr(options, name) > 0:
-            parser.error(f"--{name} must be above 0, not {getattr(options, name)}")
+    require_positive(parser, options, "ranks", "rounds", "seconds")
     if options.collective == "all":
         options.collective = ",".join(
             each for each in COLLECTIVES if each not in (PINGPONG, "scan")
@@ -97,10 +105,7 @@ def parse_arguments():
         parser.error(f"unknown collective {unknown[0]!r}; choose from {', '.join(COLLECTIVES)}")
     if PINGPONG in options.collectives and options.ranks != 2:
         parser.error(f"{PINGPONG} takes 2 ranks, not {options.ranks}")
-    names = dict.fromkeys(name.strip() for name in options.contestants.split(","))
-    if unknown := [name for name in names if name not in LIBRARIES]:
-        parser.error(f"unknown contestant {unknown[0]!r}; choose from {', '.join(LIBRARIES)}")
-    options.libraries = [LIBRARIES[name] for name in names]
+    options.libraries = choose(parser, options.contestants, LIBRARIES.values())
     try:
         options.sizes = sorted(parse_sizes(options.size))
         options.output.mkdir(parents=True, exist_ok=True)
@@ -109,69 +114,24 @@ def parse_arguments():
         parser.error(str(error))
     if odd := [size for size in options.sizes if size % element_type(options.dtype).itemsize]:
         parser.error(f"{format_size(odd[0])} is not a whole number of {options.dtype} elements")
-    cores = sorted(os.sched_getaffinity(0))
-    options.crowded = options.ranks > len(cores)
-    bind = not options.no_bind and not options.crowded
-    options.cores = cores[: options.ranks] if bind else None
+    options.cores = None if options.no_bind else cores_for(options.ranks)
     return options
 
 
 def race(options):
-    """Every round's time by collective and then by (library, setting, size), and the versions."""
+    """Every round's time by collective, size and job, and the versions."""
     samples = {name: {} for name in options.collectives}
-    with ExitStack() as stack:
-        jobs = [
-            stack.enter_context(Job(library, setting))
-            for library in options.libraries
-            for setting in (library.crowded_settings if options.crowded else library.settings)
-            if options.all_settings or not setting.spare
-        ]
-        for job in jobs:
-            job.start(options)
+    shared = {key: getattr(options, key) for key in ("dtype", "fresh", "ranks", "seconds", "cores")}
+    with started(options.libraries, "peers_worker.py", options.all_settings, **shared) as jobs:
         versions = {job.library.name: job.ask("version")[0] for job in jobs}
         for name in options.collectives:
             print(f"racing {name}", file=sys.stderr)
             for size in [0] if name == "barrier" else options.sizes:
-                for job, times in race_size(jobs, name, size, options.rounds).items():
-                    samples[name][job.library.name, job.setting.name, size] = times
+                for job in jobs:
+                    job.ask("prepare", name, size)
+                what = f"{name} of {format_size(size)}"
+                samples[name][size] = take_turns(jobs, options.rounds, what)
     return samples, versions
-
-
-def race_size(jobs, name, size, rounds):
-    for job in jobs:
-        job.ask("prepare", name, size)
-    times, rivals = {job: [] for job in jobs}, jobs
-    for index in range(rounds):
-        for job in random.Random(index).sample(rivals, len(rivals)):
-            times[job].append(max(job.ask("time")))
-        if index == 2:
-            mpis = [job for job in jobs if job.library.interface == "mpi"]
-            limit = HOPELESS * min((statistics.median(times[job]) for job in mpis), default=0)
-            rivals = [job for job in jobs if job not in mpis or min(times[job]) <= limit]
-    for job in jobs:
-        if wrong := sum(job.ask("wrong")):
-            raise RuntimeError(
-                f"{job} gave {wrong} wrong elements in {name} of {format_size(size)}"
-            )
-    return times
-
-
-def compare(samples, size):
-    """At one size: each library's time at its best setting, and Tercet's lead on the best MPI."""
-    times, settings = {}, {}
-    for (name, setting, at), rounds in samples.items():
-        if at == size and (median := statistics.median(rounds)) < times.get(name, float("inf")):
-            times[name], settings[name] = median, setting
-    row = {"size_bytes": size, "time_us": times, "fastest_mpi": None, "ratio": {}}
-    if mpis := [name for name in times if LIBRARIES[name].interface == "mpi"]:
-        best = min(mpis, key=times.get)
-        row["fastest_mpi"] = f"{best} ({settings[best]})"
-        row["ratio"] = {
-            name: times[best] / times[name]
-            for name in LIBRARIES
-            if name in times and name not in mpis
-        }
-    return row
 
 
 def judge(rows, collective, options):
@@ -185,8 +145,8 @@ def judge(rows, collective, options):
             if covers(row["size_bytes"]) and library.name in row["ratio"]
         ]
         if ratios:
-            target, ratio = f"{library.name} at least {least}x {wording}", summary(ratios)
-            verdicts.append({"target": target, "ratio": ratio, "met": ratio >= least})
+            target = f"{library.name} at least {least}x {wording}"
+            verdicts.append(verdict(target, summary(ratios), least))
     return verdicts
 
 
@@ -204,21 +164,10 @@ def show(document, options):
     print(f"Every contestant's ranks are {binding}.")
     print("; ".join(sorted(set(document["versions"].values()))), end="\n\n")
 
-    columns = [Column("size_bytes", "size", show=format_size)]
-    columns += [Column(each.name, each.name, "us", format_number) for each in options.libraries]
-    columns += [Column(f"{name} ratio", name, "ratio", "{:.2f}x".format) for name in means]
-    columns.append(Column("fastest_mpi", "fastest MPI"))
-    flat = [
-        row | row["time_us"] | {f"{name} ratio": ratio for name, ratio in row["ratio"].items()}
-        for row in rows
-    ]
-    print(table_text(columns, flat), end="\n\n")
-
+    show_table([Column("size_bytes", "size", show=format_size)], rows, options.libraries)
     for name, mean in means.items():
         print(f"{name} against the fastest MPI: geometric mean {mean:.2f}x")
-    for verdict in document["targets"]:
-        outcome = "met" if verdict["met"] else "MISSED"
-        print(f"{outcome:6}  {verdict['target']}: {verdict['ratio']:.2f}x")
+    show_verdicts(document["targets"])
     if document["targets"] and not document["complete"]:
         print("Some sizes or contestants were left out: these verdicts cover only those that ran.")
 
@@ -237,7 +186,7 @@ def plot(document, path):
 
 def report(collective, samples, versions, options):
     """Shows and saves one collective's results, and says whether its targets are met."""
-    rows = [compare(samples, size) for size in sorted({size for *_, size in samples})]
+    rows = [{"size_bytes": size} | compare(times) for size, times in samples.items()]
     inputs = ", fresh inputs" if options.fresh else ""
     document = {
         "title": f"{options.dtype} {collective} on {options.ranks} ranks{inputs}, {processor()}",
@@ -251,8 +200,14 @@ def report(collective, samples, versions, options):
         },
         "targets": judge(rows, collective, options),
         "samples": [
-            {"contestant": name, "setting": setting, "size_bytes": size, "time_us": rounds}
-            for (name, setting, size), rounds in sorted(samples.items())
+            {
+                "contestant": job.library.name,
+                "setting": job.setting.name,
+                "size_bytes": size,
+                "time_us": rounds,
+            }
+            for size, times in samples.items()
+            for job, rounds in times.items()
         ],
     }
     show(document, options)
@@ -261,15 +216,12 @@ def report(collective, samples, versions, options):
     if len(rows) > 1:
         plot(document, options.output / f"{name}.png")
     print(f"Saved as {options.output / name}.*", end="\n\n")
-    return all(verdict["met"] for verdict in document["targets"])
+    return all(each["met"] for each in document["targets"])
 
 
 def main():
     options = parse_arguments()
     try:
-        for library in options.libraries:
-            if library.interface == "mpi":
-                library.install()
         samples, versions = race(options)
     except RuntimeError as error:
         sys.exit(f"peers.py: {error}")

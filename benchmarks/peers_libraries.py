@@ -1,4 +1,4 @@
-"""The contestants of peers.py: how each is installed, set up and started.
+"""The contestants of the races against MPI: how each is installed, set up and started.
 
 No one setting is an MPI's best at every size, so each MPI races under several and is credited
 with its best at each size. Settings marked `spare` won nowhere by more than the noise (float32
@@ -34,12 +34,16 @@ class Library:
     """A contestant. For an MPI, `name` is also its wheel and its folder under .peers/."""
 
     name: str
-    interface: str
+    interface: str  # Whose calls it runs: "mpi" for mpi4py's, or "tercet".
     settings: tuple[Setting, ...] = (Setting("default"),)
     crowded_settings: tuple[Setting, ...] = (Setting("default"),)  # Where ranks outnumber cores.
     variables: dict[str, str] = field(default_factory=dict)
     launcher_options: tuple[str, ...] = ()
     shared: bool = False
+
+    @property
+    def is_mpi(self):
+        return not self.name.startswith("tercet")
 
     @property
     def home(self):
@@ -49,8 +53,9 @@ class Library:
         """The command that runs `script` (a file and its arguments), and its environment."""
         # Idle BLAS threads spin for a while after NumPy loads, on the cores that the ranks need.
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-        if self.interface == "tercet":
-            return [sys.executable, "-m", "tercet", "run", "-n", str(ranks), *script], environment
+        if not self.is_mpi:
+            launcher = [sys.executable, "-m", "tercet", "run", *self.launcher_options]
+            return [*launcher, "-n", str(ranks), *script], environment
         programs = self.home / "bin"
         environment |= self.variables | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
         # Through `env`, so that a preloaded library reaches the ranks and not the launcher.
@@ -174,5 +179,7 @@ INTEL_MPI = Library(
 
 TERCET = Library("tercet", "tercet")
 TERCET_SHARED = Library("tercet-shared", "tercet", shared=True)
+TERCET_MPI4PY = Library("tercet-mpi4py", "mpi", launcher_options=("--mpi4py",))
 
-LIBRARIES = {each.name: each for each in (TERCET, TERCET_SHARED, OPEN_MPI, MPICH, INTEL_MPI)}
+MPIS = (OPEN_MPI, MPICH, INTEL_MPI)
+LIBRARIES = {each.name: each for each in (TERCET, TERCET_SHARED, *MPIS)}

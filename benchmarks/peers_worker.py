@@ -13,7 +13,6 @@ from dataclasses import dataclass
 import numpy as np
 
 PERIOD = 4093  # A prime, so that data moved by any power of two lands on other values.
-WARM_UP_SECONDS = 0.15
 
 
 @dataclass(frozen=True)
@@ -108,6 +107,7 @@ class Trial:
     def __init__(self, library, name, dtype, size, fresh):
         comm, kind = library.comm, COLLECTIVES[name]
         self.comm, self.name, self.kind, self.dtype = comm, name, kind, dtype
+        self.legs = 2 if name == PINGPONG else 1
         count = max(1, size // dtype.itemsize // (comm.size if kind.deals or kind.stacks else 1))
         self.a = a = library.empty((comm.size, count) if kind.deals else count, dtype)
         self.b = b = library.empty((comm.size, count) if kind.stacks else count, dtype)
@@ -151,6 +151,8 @@ class Trial:
 class Runner:
     """The orders that a rank takes."""
 
+    warm_up_seconds = 0.15
+
     def __init__(self, library, job):
         self.library, self.job = library, job
         self.trial, self.calls = None, 1
@@ -167,9 +169,12 @@ class Runner:
         self.trial.load(0)
         self._batch(1)
         self.trial.load(1)
+        self._warm_up()
+
+    def _warm_up(self):
         # Staging is paged in as it is first used, which can take many calls.
         calls, spent = 1, 0.0
-        while spent < WARM_UP_SECONDS:
+        while spent < self.warm_up_seconds:
             seconds = max(self.library.comm.allgather(self._batch(calls)))
             spent += seconds * calls
             calls = max(1, round(self.job["seconds"] / seconds))
@@ -178,7 +183,7 @@ class Runner:
     def time(self):
         """The microseconds for a call, once the caches that the others have used are warm again."""
         self._batch(self.calls // 4 + 1)
-        return self._batch(self.calls) * 1e6 / (2 if self.trial.name == PINGPONG else 1)
+        return self._batch(self.calls) * 1e6 / self.trial.legs
 
     def wrong(self):
         return self.trial.wrong(1)
@@ -190,7 +195,8 @@ class Runner:
         return seconds
 
 
-def main():
+def serve(runner_type):
+    """Carries out the orders of peers_jobs.py, each a method of `runner_type`."""
     address, job = sys.argv[1], json.loads(sys.argv[2])
     library = {"mpi": Mpi, "tercet": Tercet}[job["interface"]](job)
     comm = library.comm
@@ -198,7 +204,7 @@ def main():
         sys.exit(f"started as one of {comm.size} ranks, not {job['ranks']}")
     if job["cores"]:
         os.sched_setaffinity(0, {job["cores"][comm.rank]})
-    runner = Runner(library, job)
+    runner = runner_type(library, job)
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(address)
         for line in connection.makefile():
@@ -207,4 +213,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    serve(Runner)
