@@ -46,7 +46,6 @@ uint64_t write_form(const std::string& form, std::byte* payload) {
 void Matcher::post_send(Transfer& send) {
   Peer& peer = peers_[send.peer];
   if (send.peer != transport_.rank()) {
-    if (send.copies && !is_eager(send)) make_copy(send);
     if (peer.unsent.empty() && send_header(send)) return;
     if (send.copies) make_copy(send);
     transport_.add_contact(send.peer);
@@ -121,8 +120,9 @@ bool Matcher::send_header(Transfer& send) {
   std::memcpy(payload + prefix, &header, sizeof header);
   publish(send.peer, Slot::kRendezvous, bytes, envelope);
   // A caller that waits anyway starts the stream on the chance that its receive is posted.
+  // Not a queued send: if memory ran out here, it would stay queued and be announced again.
   bool starts = send.withdrawable && !send.synchronous && !header.address && !header.reads_heap &&
-                !outbox.is_remote() && !transport_.crowded();
+                !outbox.is_remote() && !transport_.crowded() && peers_[send.peer].unsent.empty();
   for (int count = 0; count < starts * kChunksAtOnce && send.moved < data.bytes; ++count) {
     if (!send_chunk(send)) break;
   }
