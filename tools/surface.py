@@ -1,4 +1,4 @@
-"""Print the names that the manual shows. At a release, save them as tests/releases/X/names.txt."""
+"""The names that the manual shows: what a release promises to keep."""
 
 import inspect
 
@@ -45,9 +45,3 @@ def names():
         yield f"tercet {name}", [x for each in command.params for x in each.opts if x[0] == "-"]
     for collective in Collective:
         yield f"algorithms for {collective}", registry.names(collective)
-
-
-if __name__ == "__main__":
-    for thing, words in names():
-        if words:
-            print(f"{thing}: {' '.join(words)}")

@@ -25,7 +25,15 @@ from tercet.cli.main import build_app, main
 
 # Their Python has its values checked too, by tests/runtime/test_guide.py and others.
 CHECKED = {"collectives", "communicators", "guarantees", "messages", "errors", "writing-algorithms"}
-RELEASED = sorted(str(each.relative_to(ROOT)) for each in ROOT.glob("tests/releases/*/*.md"))
+
+
+def code(page):
+    return [(example.mark, example.text) for example in manual.examples(page)]
+
+
+TODAY = [code(page) for page in manual.PAGES]
+SAVED = sorted(str(each.relative_to(ROOT)) for each in ROOT.glob("tests/releases/*/*.md"))
+RELEASED = [page for page in SAVED if code(page) not in TODAY]
 EXAMPLES = {
     page: [e for e in manual.examples(page) if not (e.is_python and Path(page).stem in CHECKED)]
     for page in (*manual.PAGES, *RELEASED)

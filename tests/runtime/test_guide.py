@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import manual
 import numpy as np
 import pytest
 from manual import ROOT
@@ -22,12 +23,16 @@ def page(name):
     return (ROOT / "docs" / f"{name}.md").read_text()
 
 
-def released(*names):
-    return [each.read_text() for name in names for each in ROOT.glob(f"tests/releases/*/{name}.md")]
+def released(name):
+    return [each.read_text() for each in sorted(ROOT.glob(f"tests/releases/*/{name}.md"))]
 
 
-def examples(*texts):
-    found = dict.fromkeys(re.findall(r"```python\n(.*?)```", "".join(texts), re.DOTALL))
+def examples(mark):
+    names = "collectives", "communicators", "guarantees", "messages"
+    folders = ROOT / "docs", *sorted(ROOT.glob("tests/releases/*"))
+    pages = [each for folder in folders for name in names for each in folder.glob(f"{name}.md")]
+    blocks = [block for each in pages for block in manual.examples(each) if block.is_python]
+    found = dict.fromkeys(block.text for block in blocks if block.mark == mark)
     return pytest.mark.parametrize("example", found, ids=range(len(found)))
 
 
@@ -36,22 +41,14 @@ def mistakes(*texts):
     return pytest.mark.parametrize(("program", "output"), found, ids=range(len(found)))
 
 
-ON_THREE, ON_SIX = page("collectives").split("\nOn six ranks:\n")
-
-
 @pytest.mark.ranks(3)
-@examples(
-    ON_THREE,
-    page("guarantees"),
-    page("messages"),
-    *released("collectives", "guarantees", "messages"),
-)
+@examples("")
 def test_on_three_ranks(comm, example):
     check(comm, example)
 
 
 @pytest.mark.ranks(6)
-@examples(ON_SIX, *released("communicators"))
+@examples("6 ranks")
 def test_on_six_ranks(comm, example):
     check(comm, example)
 
