@@ -130,7 +130,7 @@ def test_an_empty_graph_takes_no_time():
         (graph(*message(0, 1, 8), after_end=[(0, 2)]), "after_end names operation 2"),
         (graph(*message(0, 1, 8), after_start=[0, 1]), "rows of two"),
         (OperationGraph([2], [0, 0], [0], [0], [0]), "one entry per operation"),
-        (graph(*message(0, 1, 1e18)), "analytic model"),
+        (graph(*message(0, 1, 1e18)), r"past the packet model's limit of \S+$"),
     ],
 )
 def test_a_bad_graph_is_refused(bad, reason):

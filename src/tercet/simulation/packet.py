@@ -1,5 +1,7 @@
 """The packet model: a schedule timed packet by packet. `docs/models.md` has its rules."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -59,6 +61,17 @@ class _Wirings:
     pause: Ints  # Before each step, in ticks, or -1 for no rewiring.
 
 
+@contextmanager
+def _with_advice() -> Iterator[None]:
+    """A schedule, unlike a graph of operations, has another model to turn to."""
+    try:
+        yield
+    except TooLargeError as error:
+        advice = "Use the analytic model (--model analytic), or a smaller size or network."
+        raise TooLargeError(f"{error}. {advice}") from None
+
+
+@_with_advice()
 def simulate_packets(
     schedule: Schedule,
     network: Network,
@@ -116,6 +129,7 @@ def estimate_packets(schedule: Schedule, network: Network, size: float) -> int:
     ) * count_slices(schedule, network, size)
 
 
+@_with_advice()
 def check_packets(
     schedule: Schedule, network: Network, size: float, circuits: Circuits | None = None
 ) -> Estimate:

@@ -27,8 +27,6 @@ _TABLE_HOPS = 1 << 23  # Past so many in a table of routes, each pair gets fewer
 Progress = Callable[[int, int], object]  # Given the packets delivered, and the estimate of all.
 Stop = Event | Callable[[], bool]
 
-_ADVICE = "Use the analytic model (--model analytic), or a smaller size or network."
-
 
 class TooLargeError(ValueError):
     """A packet run would pass a limit on events, memory or simulated time."""
@@ -66,7 +64,7 @@ class Estimate:
             return
         raise TooLargeError(
             f"{what} on {network.topology} needs {excess[0]}, past the packet model's limit of "
-            f"{excess[1]}. {_ADVICE}"
+            f"{excess[1]}"
         )
 
 
@@ -93,7 +91,7 @@ def ticks(nanoseconds: ArrayLike, what: str) -> Ints:
     if (longest := times.max(initial=0)) > MAX_TIME:
         raise TooLargeError(
             f"{what} is {longest / 1e9:.3g} s, past the packet model's limit of "
-            f"{MAX_TIME / 1e9:,.0f} s of simulated time. Use the analytic model (--model analytic)."
+            f"{MAX_TIME / 1e9:,.0f} s of simulated time"
         )
     return np.rint(times * _packets.TICKS_PER_NS).astype(np.int64)
 
@@ -209,6 +207,6 @@ def engine_errors() -> Iterator[None]:
     try:
         yield
     except _packets.TooLarge as error:
-        raise TooLargeError(f"{error}. {_ADVICE}") from None
+        raise TooLargeError(str(error)) from None
     except _packets.Stalled as error:
         raise DeadlockError(str(error)) from None

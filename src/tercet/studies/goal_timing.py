@@ -94,9 +94,7 @@ def _row(
             progress=lambda done, total: progress(done / max(total, 1)),
         )
     except (DeadlockError, ValueError) as error:
-        # The engine's advice, to take the analytic model, is no help with GOAL.
-        cause = str(error).partition(" Use the analytic model")[0]
-        raise ValueError(f"{path}: {cause}") from error
+        raise ValueError(f"{path}: {error}") from error
     return {
         "collective": None,
         "algorithm": path,

@@ -153,9 +153,6 @@ def run(
         job = f" of {jobs[parts.job[own]]}" * (len(jobs) > 1)
         return f"{parts.tasks[parts.task[own]].name} on rank {parts.rank[own]}{job}"
 
-    try:
-        result = simulate_graph(graph, network, wirings, describe=describe, progress=progress)
-    except ValueError as error:  # The engine's advice, to take the analytic model, is no help.
-        raise ValueError(str(error).partition(" Use the analytic model")[0]) from None
+    result = simulate_graph(graph, network, wirings, describe=describe, progress=progress)
     starts, stops = result.starts_ns, result.ends_ns
     return Times(starts[begin], stops[end], stops[receive], starts[rewiring])
