@@ -1,11 +1,12 @@
 """A routing: which chunk takes which arc in which step. Its time, and its lanes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from tercet.networks.links import Floats
 from tercet.planning.synthesis.arcs import Arcs, Table
 from tercet.schedules.model import OUTPUT, Lane
 
@@ -25,6 +26,8 @@ class Routing:
     arc: Table
     step: Table
     slices: int = 1
+    # Shared with the copies that `replace` makes for other `arcs` or `slices`.
+    _known: dict[tuple[Arcs, int], Floats] = field(default_factory=dict, repr=False)
 
     @property
     def depth(self) -> int:
@@ -55,20 +58,27 @@ class Routing:
 
     @cached_property
     def _costs(self) -> tuple[float, float]:
+        width = min(self.slices, self.depth)
+        if (key := (self.arcs, width)) not in self._known:
+            self._known[key] = self._pipelined(width)
+        # Once the pipeline is full, each further slice adds the same.
+        first, further = self._known[key]
+        latency, busy = first + (self.slices - width) * further
+        return latency, self.share / self.slices * busy
+
+    def _pipelined(self, width: int) -> Floats:
+        """The latency and the busiest links' time: of `width` slices, and of a further one."""
         depth, arcs = self.depth, self.arcs
         counts = csr_array((np.ones(len(self.arc)), (self.step, self.arc)), (depth, len(arcs)))
-        loads, longest = (counts @ arcs.times).toarray(), ((counts > 0) * arcs.latency).max(axis=1)
-        longest = longest.toarray()
-        if self.slices == 1:
-            return longest.sum(), self.share * loads.max(axis=1).sum()
-        # Once the pipeline is full, every step is alike.
-        width = min(self.slices, depth)
-        windows = [slice(max(0, end - width), end) for end in range(1, depth + width)]
-        windows_full = self.slices - width
-        latency = sum(longest[each].max() for each in windows) + windows_full * longest.max()
-        busy = sum(loads[each].sum(axis=0).max() for each in windows)
-        busy += windows_full * loads.sum(axis=0).max()
-        return latency, self.share / self.slices * busy
+        loads = (counts @ arcs.times).toarray()
+        longest = ((counts > 0) * arcs.latency).max(axis=1).toarray()
+        if width == 1:
+            latency, busy = longest.sum(), loads.max(axis=1).sum()
+        else:
+            windows = [slice(max(0, end - width), end) for end in range(1, depth + width)]
+            latency = sum(longest[each].max() for each in windows)
+            busy = sum(loads[each].sum(axis=0).max() for each in windows)
+        return np.array([[latency, busy], [longest.max(), loads.sum(axis=0).max()]])
 
     def build(self, *, is_rooted: bool) -> list[Lane]:
         """Lanes that copy along the arcs."""
