@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tercet.networks import spreading
-from tercet.networks.links import Floats, Grid, check_hops, spans
+from tercet.networks.links import Floats, Grid, Links, check_hops, spans
 from tercet.networks.network import Network
 from tercet.schedules.symmetry import Ints
 
@@ -44,6 +44,15 @@ class Routes:
     def path(self) -> Ints:
         """The path that each entry of `links` belongs to."""
         return np.repeat(np.arange(len(self.hops)), self.hops)
+
+    def costs(self, links: Links) -> tuple[Floats, Floats]:
+        """By pair, as the mean of its paths: the time of a byte on all hops, and the latency."""
+        pair, weight = self.pair[self.path], self.weight[self.path]
+        pairs = int(self.pair.max(initial=-1)) + 1
+        return (
+            np.bincount(pair, weight / links.bandwidth[self.links], pairs).astype(np.float64),
+            np.bincount(pair, weight * links.latency[self.links], pairs).astype(np.float64),
+        )
 
 
 def route(

@@ -27,9 +27,8 @@ def shortcuts(network: Network, most: int, steps: int, *, backwards: bool) -> It
     """Sets of arcs for fewer than `steps` steps, in each of which a rank has `most` each way."""
     n = network.ranks
     routes = route(network, *np.divmod(np.arange(n * n), n), _PATHS)
-    held = routes.weight[routes.path] / network._links.bandwidth[routes.links]
     # A slow link counts as several hops.
-    times = np.bincount(routes.pair[routes.path], held, n * n).reshape(n, n)
+    times = routes.costs(network._links)[0].reshape(n, n)
     distance = (times.T if backwards else times) / np.median(np.sort(times)[:, 1])
     seen = set()
     for near in range(1, 4):

@@ -54,11 +54,7 @@ class Chooser:
         shifts = np.arange(1, count, 1 + count * count // _PAIRS)
         partners = np.take(nodes, np.arange(count) + shifts[:, None], mode="wrap")
         routes = route(self._network, nodes, partners, _PATHS)
-        pair, weight = routes.pair[routes.path], routes.weight[routes.path]
-        costs = [
-            np.bincount(pair, weight * each[routes.links]).astype(np.float32).tobytes()
-            for each in (1 / links.bandwidth, links.latency)
-        ]
+        costs = [each.astype(np.float32).tobytes() for each in routes.costs(links)]
         return tuple(node - nodes[0] for node in nodes), *costs
 
     def _choose(self, task: Task, nodes: Nodes) -> Schedule:
