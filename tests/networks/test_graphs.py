@@ -138,6 +138,20 @@ def test_two_spellings_of_a_name_get_a_warning(load):
         load("0 Top\n1 top\n0 1\n")
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [(" ", ","), (" ", ";"), ("ms 0", "ms"), ("Gbps", " Gbps"), ("2\n0\n", "2 0\n")]
+)
+def test_another_layout_of_ns3_is_not_taken_for_an_edge_list(load, old, new):
+    with pytest.raises(ValueError, match=r"line 1 has counts as in an ns-3 topology, but not its"):
+        load(NS3.replace(old, new))
+
+
+def test_each_switch_of_ns3_may_have_its_own_line(load):
+    switches = "".join(f"{node}\n" for node in range(2, 40))
+    links = "".join(f"{node} 39 8Gbps 5ns 0\n" for node in range(39))
+    assert load(f"40 38 39\n{switches}{links}").ranks == 2
+
+
 def test_ns3_needs_no_switch(load):
     assert load("2 0 1\n\n0 1 8Gbps 5ns 0")._graph.edges == ((0, 1, 1, 5), (1, 0, 1, 5))
 

@@ -24,6 +24,8 @@ _NUMBERED_SWITCH = re.compile(
 def read_edge_list(lines: list[str]) -> Listing:
     header, rows = _take_header(_rows(lines))
     columns = _columns(*header) if header else None
+    if not header:
+        _check_not_ns3(rows)
     _check_points("\n".join(lines), rows)
     listing = Listing()
     for number, cells in rows:
@@ -36,6 +38,19 @@ def read_edge_list(lines: list[str]) -> Listing:
     if all(edge.source[0].isdigit() and edge.target[0].isdigit() for edge in listing.edges):
         _check_no_switch(lines, rows)
     return listing
+
+
+def _check_not_ns3(rows: list[_Row]) -> None:
+    """Counts of nodes, fewer switches and links, above links with units, are no first edge."""
+    number, cells = rows[0] if rows else (0, [])
+    counts = re.match(r"(\d{1,9}) (\d{1,9}) \d+(?: |$)", " ".join(cells))
+    units = (role_by_unit(cell) for _, later in rows[1:] for cell in later[2:])
+    if counts and int(counts[1]) > max(1, int(counts[2])) and any(units):
+        raise ValueError(
+            f"line {number} has counts as in an ns-3 topology, but not its layout: a line of "
+            "counts, then the switches, then links such as '0 2 100Gbps 0.001ms 0', with all five "
+            "columns and only blanks between them"
+        )
 
 
 def _check_no_switch(lines: list[str], rows: list[_Row]) -> None:

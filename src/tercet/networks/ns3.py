@@ -1,7 +1,7 @@
 """The topology file of the ns-3 simulators in HPCC, ASTRA-sim and SimAI."""
 
 import re
-from itertools import islice
+from itertools import islice, takewhile
 
 from tercet.networks.graph_parts import MAX_NODES, Column, Edge, Listing
 
@@ -22,7 +22,10 @@ _STARTS_WITHIN = 20  # Lines.
 def read_ns3(lines: list[str]) -> Listing | None:
     """None unless the lines start with counts, switches and a link. A title may come first."""
     rows = [(k, line) for k, whole in enumerate(lines, 1) if (line := whole.split("#")[0].strip())]
-    if not (start := _START.search("\n".join(line for _, line in rows[:_STARTS_WITHIN]))):
+    # Each switch may have a line of its own.
+    more = sum(1 for _ in takewhile(lambda row: row[1].isdecimal(), rows[_STARTS_WITHIN:]))
+    head = "\n".join(line for _, line in rows[: _STARTS_WITHIN + more + 1])
+    if not (start := _START.search(head)):
         return None
     first, links_from = (start.string.count("\n", 0, at) for at in start.span())
     where, counts = f"line {rows[first][0]}", [int(word) for word in start[1].split()[:5]]
