@@ -168,3 +168,11 @@ def test_the_baseline_r_hd_has_a_name():
     )
     (row,) = json.loads(done.stdout)
     assert (row["algorithm"], row["steps"], row["max_messages_per_step"]) == ("r-hd", 6, 1)
+
+
+def test_a_graph_under_the_home_folder_is_not_overwritten(simulate, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("net.csv").write_text("0,1\n")
+    status, _, err = simulate("allreduce --topology graph:~/net.csv --size 1 --csv net.csv")
+    assert (status, Path("net.csv").read_text()) == (2, "0,1\n")
+    assert "would overwrite" in err

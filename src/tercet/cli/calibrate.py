@@ -71,7 +71,7 @@ def calibrate(
     from tercet.studies.calibrating import calibrate_network
 
     algorithms = net.split_list(algorithm or (), "--algorithm")
-    inputs = [*files, *algorithms, (topology or "").removeprefix("graph:")]
+    inputs = [*files, *algorithms, net.graph_file(topology)]
     check_outputs({"--output": output, "--csv": csv, "--plot": plot}, inputs)
     document = calibrate_network(
         files,

@@ -104,7 +104,7 @@ def split_list(texts: Sequence[str], option: str) -> list[str]:
     """The items of a comma list that may be given several times. A file's name may hold commas."""
     items = []
     for text in texts:
-        whole = os.path.isfile(text.removeprefix("graph:"))
+        whole = os.path.isfile(graph_file(text) or text)
         parts = [text] if whole else [part.strip() for part in text.split(",")]
         if not all(parts):
             raise ValueError(f"{option} {text!r} has an empty item")
@@ -114,7 +114,7 @@ def split_list(texts: Sequence[str], option: str) -> list[str]:
 
 def graph_file(topology: str | None) -> str | None:
     kind, colon, path = (part.strip() for part in (topology or "").partition(":"))
-    return path if colon and kind.lower() == "graph" else None
+    return os.path.expanduser(path) if colon and kind.lower() == "graph" else None
 
 
 def read_shape(topology: str, by_leaf: bool = False) -> "Shape":
