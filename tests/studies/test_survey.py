@@ -4,6 +4,7 @@ import tercet
 from tercet.schedules.collectives import Collective
 from tercet.studies.drawings import drawing
 from tercet.studies.entrants import Entrant
+from tercet.studies.network_sweeps import sweep_networks
 from tercet.studies.survey import survey
 from tercet.studies.sweeps import run_sweep
 
@@ -48,3 +49,10 @@ def test_only_part_of_a_large_network_is_drawn(topology, tmp_path):
     assert 0 in record["source"]
     assert len(record["nodes"]) <= 128
     assert set(record["source"]) == set(record["nodes"])
+
+
+def test_a_network_of_a_sweep_is_drawn_once():
+    networks = sweep_networks("ring:9", {"bandwidth": "100Gb/s,200Gb/s"})
+    entrants = [Entrant("trivance-latency"), Entrant("ring")]
+    runs, _ = run_sweep(Collective.ALLREDUCE, entrants, networks, [4096], "analytic", print)
+    assert len(survey(runs)["drawings"]) == 2

@@ -83,7 +83,7 @@ class _Drawings:
         if network not in self._known:
             made = drawing(network)
             # The key is a copy without cached links, of which there may be thousands of sets.
-            self._known[network.replace()] = len(self.records), made
+            self._known[network._copy()] = len(self.records), made
             self.records.append(made.record)
             return len(self.records) - 1, made
         return self._known[network]
