@@ -17,10 +17,8 @@ from tercet.simulation import packet, packet_engine
 from tercet.simulation.analytic import analyse
 from tercet.simulation.bounds import lower_bound
 from tercet.simulation.packet import (
-    StoppedError,
     TooLargeError,
     check_packets,
-    estimate_packets,
     simulate_packets,
 )
 from tercet.simulation.packet_graph import Kind, OperationGraph, simulate_graph
@@ -103,7 +101,7 @@ def test_properties(seed, tmp_path):
     built, network, size = random_case(seed, tmp_path)
     result = simulate_packets(built, network, size)
     assert result == simulate_packets(built, network, size, shortcuts=False)
-    assert result.packets >= estimate_packets(built, network, size)
+    assert result.packets >= check_packets(built, network, size).packets
     messages = traffic(built, size)
     rounded = messages.messages * count_slices(built, network, size)
     assert abs(result.bytes_sent - messages.total_bytes) <= rounded
@@ -251,8 +249,7 @@ def test_a_run_past_a_limit_is_refused(case, options, reason):
 
 def test_limits_can_be_checked_without_a_run():
     built, network = schedule("allreduce", "ring", 4096), Network(4096)
-    check_packets(built, network, 1 << 20)
-    assert estimate_packets(built, network, np.int64(1 << 20)) == 2 * 4095 * 4096
+    assert check_packets(built, network, np.int64(1 << 20)).packets == 2 * 4095 * 4096
     with pytest.raises(TooLargeError):
         check_packets(built, network, 1 << 40)
 
@@ -272,10 +269,16 @@ def long_run(buffer=None, **options):
 @pytest.mark.parametrize("buffer", [None, "64KiB"])
 def test_another_thread_can_stop_a_run(buffer):
     stop, reports = threading.Event(), []
+
+    def progress(done, total):
+        if stop.is_set():
+            raise InterruptedError
+        reports.append((done, total))
+
     timer = threading.Timer(0.25, stop.set)
     timer.start()
-    with pytest.raises(StoppedError):
-        long_run(buffer, stop=stop, progress=lambda *report: reports.append(report))
+    with pytest.raises(InterruptedError):
+        long_run(buffer, progress=progress)
     timer.join()
     assert reports == sorted(reports)
     assert all(done < total for done, total in reports)

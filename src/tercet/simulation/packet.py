@@ -20,8 +20,6 @@ from tercet.simulation.packet_engine import (
     Estimate,
     PacketResult,
     Progress,
-    Stop,
-    StoppedError,
     TooLargeError,
     count_hops,
     count_packets,
@@ -36,15 +34,6 @@ from tercet.simulation.packet_engine import (
 )
 from tercet.simulation.slices import count_slices
 from tercet.simulation.traffic import LaneTraffic, Traffic, traffic
-
-__all__ = [
-    "PacketResult",
-    "StoppedError",
-    "TooLargeError",
-    "check_packets",
-    "estimate_packets",
-    "simulate_packets",
-]
 
 # What the engine holds, in bytes, and what a message costs it beside its packets, in events.
 _MESSAGE_MEMORY, _HOP_MEMORY, _PACKET_MEMORY, _PEER_MEMORY, _TABLE_MEMORY = 160, 8, 16, 32, 60
@@ -80,17 +69,16 @@ def simulate_packets(
     *,
     shortcuts: bool = True,
     progress: Progress | None = None,
-    stop: Stop | None = None,
 ) -> PacketResult:
     """Time the schedule at `size` bytes. Without `circuits`, an optical fabric keeps its wiring.
 
     `shortcuts` change only how long this takes. The run releases the GIL. About ten times a second
-    it calls `progress(packets, total)`, and raises `StoppedError` if `stop` (an event or a
-    function) says so. A run past the limits raises `TooLargeError` before it starts.
+    it calls `progress(packets, total)`, which may raise to stop it. A run past the limits raises
+    `TooLargeError` before it starts.
     """
     messages, wirings, estimate = _prepare(schedule, network, size, circuits)
     total = int(estimate.packets)
-    poll = make_poll(total, progress, stop)
+    poll = make_poll(total, progress)
     poll(0)
     shared, peers, listed = _transfers(messages, network)
     largest = max(lane.bytes.max(initial=0) for lane in messages.lanes)
@@ -117,16 +105,6 @@ def simulate_packets(
     if progress is not None:
         progress(total, total)
     return PacketResult(time / _packets.TICKS_PER_NS, packets, sent, received)
-
-
-def estimate_packets(schedule: Schedule, network: Network, size: float) -> int:
-    """The packets of a run. It is exact, but that a message split over routes can make more."""
-    return int(
-        sum(
-            count_packets(lane.bytes, network).sum() * (network.ranks if lane.symmetry else 1)
-            for lane in _messages(schedule, network, size).lanes
-        )
-    ) * count_slices(schedule, network, size)
 
 
 @_with_advice()

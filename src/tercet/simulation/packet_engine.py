@@ -1,15 +1,14 @@
-"""What every packet run shares: the network in the engine's terms, limits, and stopping."""
+"""What every packet run shares: the network in the engine's terms, limits and progress."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from threading import Event
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tercet import _packets
-from tercet._errors import DeadlockError, Error
+from tercet._errors import DeadlockError
 from tercet.networks.links import Floats
 from tercet.networks.network import Network
 from tercet.networks.routing import MOST_PATHS, is_straight, route
@@ -25,15 +24,10 @@ MAX_TIME = _packets.LATEST / _packets.TICKS_PER_NS
 _TABLE_HOPS = 1 << 23  # Past so many in a table of routes, each pair gets fewer paths.
 
 Progress = Callable[[int, int], object]  # Given the packets delivered, and the estimate of all.
-Stop = Event | Callable[[], bool]
 
 
 class TooLargeError(ValueError):
     """A packet run would pass a limit on events, memory or simulated time."""
-
-
-class StoppedError(Error):
-    """A packet run was ended through its `stop`."""
 
 
 @dataclass(frozen=True)
@@ -190,12 +184,8 @@ def make_options(network: Network, shortcuts: bool) -> _packets.Options:
     )
 
 
-def make_poll(total: int, progress: Progress | None, stop: Stop | None) -> Callable[[int], None]:
-    stopped = stop.is_set if isinstance(stop, Event) else stop
-
+def make_poll(total: int, progress: Progress | None) -> Callable[[int], None]:
     def poll(packets: int) -> None:
-        if stopped is not None and stopped():
-            raise StoppedError(f"the run was stopped after {packets:,} of about {total:,} packets")
         if progress is not None:
             progress(min(packets, total), total)
 

@@ -19,7 +19,6 @@ from tercet.simulation.packet_engine import (
     Estimate,
     PacketResult,
     Progress,
-    Stop,
     count_hops,
     count_packets,
     engine_errors,
@@ -79,7 +78,6 @@ def simulate_graph(
     describe: Describe = "operation {}".format,
     shortcuts: bool = True,
     progress: Progress | None = None,
-    stop: Stop | None = None,
 ) -> GraphResult:
     """Like `simulate_packets`. A cycle raises `DeadlockError`, an unmatched message ValueError."""
     n = network.ranks
@@ -116,7 +114,7 @@ def simulate_graph(
     events = (packets * hops[remote]).sum()
     memory = _OPERATION_MEMORY * len(kind) + _EDGE_MEMORY * len(edges)
     Estimate(packets.sum(), events, memory, amount[sends].sum()).check("this graph", network)
-    poll = make_poll(int(packets.sum()), progress, stop)
+    poll = make_poll(int(packets.sum()), progress)
     poll(0)
 
     whole = ticks(amount * delays, "the longest delay") + np.rint(amount * sends).astype(np.int64)
