@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tercet._errors import ScheduleError
 from tercet.cli.errors import FAILED_CHECK
 from tercet.cli.network_options import graph_file, read_shape
 from tercet.cli.outputs import Json, check_outputs
@@ -62,10 +61,7 @@ def _schedule(subject: str, algorithm: str | None, topology: str | None) -> "Sch
     has_options = algorithm is not None or topology is not None
     is_file = os.path.exists(subject) and not os.path.isdir(subject)
     if not has_options and (is_file or "." in subject or os.sep in subject):
-        try:
-            return load_schedule(subject)
-        except ScheduleError as error:  # A damaged file is bad input, not a failed check.
-            raise ValueError(str(error)) from error
+        return load_schedule(subject)
     if algorithm is not None and algorithm.lower().endswith((".json", ".xml")):
         raise ValueError(f"to prove a schedule file, write: tercet verify {algorithm}")
     try:

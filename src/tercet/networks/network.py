@@ -238,6 +238,12 @@ class Network:
         """Whether it has fixed links that no formula describes."""
         return self.kind == "graph" or (self.kind != "optical" and bool(self._faults))
 
+    def _check_ranks(self, name: str, ranks: int) -> None:
+        if ranks != self.ranks:
+            raise ValueError(
+                f"the schedule {name} is for {ranks} ranks, but {self.topology} has {self.ranks}"
+            )
+
     def _check_model(self, model: str) -> str:
         """The model's name. Refuses an option that was given and that the model would ignore."""
         model = _choice(model, MODELS, "the model")

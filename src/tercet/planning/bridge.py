@@ -40,11 +40,7 @@ def plan_circuits(schedule: Schedule, network: Network, size: int | str) -> Circ
         for all others        the strides that divide the rank count
     """
     size = parse_size(size)
-    if schedule.ranks != network.ranks:
-        raise ValueError(
-            f"the schedule {schedule.name} is for {schedule.ranks} ranks, "
-            f"but {network.topology} has {network.ranks}"
-        )
+    network._check_ranks(schedule.name, schedule.ranks)
     # On one or two ranks the ring is the only wiring.
     if network.kind != "optical" or network.reconfigure == "never" or network.ranks < 3:
         return Circuits()

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from tercet.report.plots import Panel, write_plot
 from tercet.report.records import Row
-from tercet.report.tables import Column, format_number, table_text
+from tercet.report.tables import Column, count_ranks, format_number, table_text
 
 _IN_PLACE = "in_place_"
 
 
 def _title(row: Row) -> str:
-    title = f"{row['collective']} on {row['ranks']} rank{'s' * (row['ranks'] != 1)}"
+    title = f"{row['collective']} on {count_ranks(row)}"
     return f"{title}, arrays from comm.empty" if row["shared"] else title
 
 

@@ -12,6 +12,7 @@ from tercet._units import format_size
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _FORMATS = (".png", ".svg", ".pdf")
 _MARKERS = "osD^v<>PX"  # Lines stay distinct in grey print.
@@ -47,8 +48,12 @@ def write_plot(path: Path, title: str, panels: Sequence[Panel]) -> None:
     figure.suptitle(title)
     for index, panel in enumerate(panels, start=1):
         _draw(figure.add_subplot(1, len(panels), index), panel)
+    save_figure(path, figure, dpi=120)
+
+
+def save_figure(path: Path, figure: "Figure", dpi: int) -> None:
     image = io.BytesIO()
-    figure.savefig(image, format=path.suffix[1:].lower(), dpi=120)
+    figure.savefig(image, format=path.suffix[1:].lower(), dpi=dpi)
     write_file(path, image.getvalue())
 
 

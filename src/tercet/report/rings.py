@@ -1,13 +1,11 @@
 """A trace as a picture: the ranks round a ring, with one panel for each step."""
 
-import io
 import math
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tercet._files import write_file
-from tercet.report.plots import check_plottable
+from tercet.report.plots import check_plottable, save_figure
 from tercet.report.records import Row
 from tercet.report.trace import format_share, trace_title
 
@@ -57,9 +55,7 @@ def plot_trace(path: Path, trace: Row) -> None:
             title="beside each rank: its value after the step" if _labelled(trace) else None,
             title_fontsize=8,
         )
-    image = io.BytesIO()
-    figure.savefig(image, format=path.suffix[1:].lower(), dpi=100)
-    write_file(path, image.getvalue())
+    save_figure(path, figure, dpi=100)
 
 
 def _messages(step: Row) -> Messages:

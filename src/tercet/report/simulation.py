@@ -1,15 +1,13 @@
 """A sweep's rows as a table for each topology, and as a plot."""
 
-import io
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tercet._files import write_file
 from tercet._units import format_size
-from tercet.report.plots import check_plottable
+from tercet.report.plots import check_plottable, save_figure
 from tercet.report.records import Row
 from tercet.report.tables import Column, count_ranks, table_text
 
@@ -147,9 +145,7 @@ def plot_simulation(path: Path, rows: Sequence[Row]) -> None:
     # A dollar sign in a file's name would start a formula.
     labels = [label.replace("$", r"\$") for label in legend]
     figure.legend(list(legend.values()), labels, loc="outside right center", fontsize=9)
-    image = io.BytesIO()
-    figure.savefig(image, format=path.suffix[1:].lower(), dpi=110)
-    write_file(path, image.getvalue())
+    save_figure(path, figure, dpi=110)
 
 
 def _suffixes(topologies: dict[str, list[Row]], key: str) -> dict[str, str]:

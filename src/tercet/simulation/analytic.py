@@ -99,11 +99,7 @@ class Analysis:
 
 def analyse(schedule: Schedule, network: Network, circuits: Circuits | None = None) -> Analysis:
     """Route the schedule. Without `circuits`, an optical fabric keeps its wiring."""
-    if schedule.ranks != network.ranks:
-        raise ValueError(
-            f"the schedule {schedule.name} is for {schedule.ranks} ranks, "
-            f"but {network.topology} has {network.ranks}"
-        )
+    network._check_ranks(schedule.name, schedule.ranks)
     messages = traffic(schedule)
     wirings: dict[Wiring, list[int]] = {}
     if circuits is None:

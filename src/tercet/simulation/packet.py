@@ -127,11 +127,7 @@ def _prepare(
 
 def _messages(schedule: Schedule, network: Network, size: float) -> Traffic:
     """Those of one slice."""
-    if schedule.ranks != network.ranks:
-        raise ValueError(
-            f"the schedule {schedule.name} is for {schedule.ranks} ranks, "
-            f"but {network.topology} has {network.ranks}"
-        )
+    network._check_ranks(schedule.name, schedule.ranks)
     if isinstance(size, bool) or not isinstance(size, Real):
         raise TypeError(f"the size must be a number of bytes, not {size!r}")
     if not 0 <= size < 2**100:

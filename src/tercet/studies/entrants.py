@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tercet._errors import ScheduleError
 from tercet.algorithms import registry
 from tercet.formats.loading import load_schedule
 from tercet.networks.network import Network
@@ -33,7 +32,7 @@ def read_subject(subject: str) -> tuple[Collective, ScheduleFile | None]:
     except ValueError:
         if not _names_a_file(subject):
             raise
-    schedule = _load(subject)
+    schedule = load_schedule(subject)
     return schedule.collective, (subject, schedule)
 
 
@@ -83,7 +82,7 @@ def name_or_schedule(collective: Collective, item: str) -> str | Schedule:
 
 
 def _load_for(collective: Collective, path: str) -> Schedule:
-    schedule = _load(path)
+    schedule = load_schedule(path)
     if schedule.collective != collective:
         raise ValueError(f"{path} is a schedule for {schedule.collective}, not {collective}")
     return schedule
@@ -91,13 +90,6 @@ def _load_for(collective: Collective, path: str) -> Schedule:
 
 def _names_a_file(text: str) -> bool:
     return "." in text or os.sep in text or os.path.isfile(text)
-
-
-def _load(path: str) -> Schedule:
-    try:
-        return load_schedule(path)
-    except ScheduleError as error:  # A damaged file is bad input, not a failed check.
-        raise ValueError(str(error)) from error
 
 
 def build_on(collective: Collective, name: str, network: Network) -> Schedule:

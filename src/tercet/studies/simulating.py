@@ -219,11 +219,7 @@ class Simulator:
         self.schedule, self.network = schedule, network
         self.model = network._check_model(model)
         self.name = name or schedule.name
-        if schedule.ranks != network.ranks:
-            raise ValueError(
-                f"the schedule {self.name} is for {schedule.ranks} ranks, "
-                f"but {network.topology} has {network.ranks}"
-            )
+        network._check_ranks(self.name, schedule.ranks)
         self._circuits: dict[int, Circuits] = {}
         self._analyses: dict[Circuits | None, Analysis] = {}
         self._ports: int | None = None

@@ -8,7 +8,7 @@ in radix 2 no block ever turns back.
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from tercet.schedules.model import Lane
 from tercet.schedules.shapes import Shape, along
 from tercet.schedules.symmetry import Ints, shift
 from tercet.schedules.torus import interleave
+
+_Length = TypeVar("_Length", int, Ints)
 
 
 class Digits(NamedTuple):
@@ -30,7 +32,7 @@ class Digits(NamedTuple):
     halfway: bool = False  # The opposite rank's block goes in one hop, which routing can split.
 
 
-def carried(length: int, radix: int, balanced: bool) -> int:
+def carried(length: _Length, radix: int, balanced: bool) -> _Length:
     """What is left of a length for the higher digits."""
     return (length + radix - 1 - reach(radix, balanced)) // radix
 
@@ -59,7 +61,7 @@ def spell(side: int, rule: Digits) -> list[tuple[int, Ints]]:
         way = way - unit * digit
     places, unit, length = [], 1, abs(way)
     for radix in radices:
-        higher = (length + radix - 1 - reach(radix, rule.balanced)) // radix
+        higher = carried(length, radix, rule.balanced)
         places.append((unit, np.sign(way) * (length - radix * higher)))
         unit, length = unit * radix, higher
     return places + last
