@@ -155,7 +155,7 @@ def test_files_as_people_save_them(time_ns, tmp_path, saved):
         ("1000b to", "1kb to", r"line 4: cannot read 'b: send 1kb to 1 tag 3': expected 'l1: send"),
         ("calc 100", "calc 1.5", "line 3: .* whole nanoseconds"),
         ("calc 100", f"calc {2**63}", "line 3: .* past the limit"),
-        ("calc 100", f"calc {2**60}", "past the packet model's limit .* time.$"),
+        ("calc 100", f"calc {2**60}", "past the packet model's limit .* time$"),
         ("to 1", "to 2", "line 4: there is no rank 2"),
         ("to 1 tag 3", "to 1 tag -1", "line 4: a send needs a tag"),
         ("b requires a", "b requires c", "line 5: rank 0 has no operation c"),
