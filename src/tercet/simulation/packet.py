@@ -1,5 +1,7 @@
 """The packet model: a schedule timed packet by packet. `docs/models.md` has its rules."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -18,8 +20,6 @@ from tercet.simulation.packet_engine import (
     Estimate,
     PacketResult,
     Progress,
-    Stop,
-    StoppedError,
     TooLargeError,
     count_hops,
     count_packets,
@@ -34,15 +34,6 @@ from tercet.simulation.packet_engine import (
 )
 from tercet.simulation.slices import count_slices
 from tercet.simulation.traffic import LaneTraffic, Traffic, traffic
-
-__all__ = [
-    "PacketResult",
-    "StoppedError",
-    "TooLargeError",
-    "check_packets",
-    "estimate_packets",
-    "simulate_packets",
-]
 
 # What the engine holds, in bytes, and what a message costs it beside its packets, in events.
 _MESSAGE_MEMORY, _HOP_MEMORY, _PACKET_MEMORY, _PEER_MEMORY, _TABLE_MEMORY = 160, 8, 16, 32, 60
@@ -59,6 +50,17 @@ class _Wirings:
     pause: Ints  # Before each step, in ticks, or -1 for no rewiring.
 
 
+@contextmanager
+def _with_advice() -> Iterator[None]:
+    """A schedule, unlike a graph of operations, has another model to turn to."""
+    try:
+        yield
+    except TooLargeError as error:
+        advice = "Use the analytic model (--model analytic), or a smaller size or network."
+        raise TooLargeError(f"{error}. {advice}") from None
+
+
+@_with_advice()
 def simulate_packets(
     schedule: Schedule,
     network: Network,
@@ -67,17 +69,16 @@ def simulate_packets(
     *,
     shortcuts: bool = True,
     progress: Progress | None = None,
-    stop: Stop | None = None,
 ) -> PacketResult:
     """Time the schedule at `size` bytes. Without `circuits`, an optical fabric keeps its wiring.
 
     `shortcuts` change only how long this takes. The run releases the GIL. About ten times a second
-    it calls `progress(packets, total)`, and raises `StoppedError` if `stop` (an event or a
-    function) says so. A run past the limits raises `TooLargeError` before it starts.
+    it calls `progress(packets, total)`, which may raise to stop it. A run past the limits raises
+    `TooLargeError` before it starts.
     """
     messages, wirings, estimate = _prepare(schedule, network, size, circuits)
     total = int(estimate.packets)
-    poll = make_poll(total, progress, stop)
+    poll = make_poll(total, progress)
     poll(0)
     shared, peers, listed = _transfers(messages, network)
     largest = max(lane.bytes.max(initial=0) for lane in messages.lanes)
@@ -106,16 +107,7 @@ def simulate_packets(
     return PacketResult(time / _packets.TICKS_PER_NS, packets, sent, received)
 
 
-def estimate_packets(schedule: Schedule, network: Network, size: float) -> int:
-    """The packets of a run. It is exact, but that a message split over routes can make more."""
-    return int(
-        sum(
-            count_packets(lane.bytes, network).sum() * (network.ranks if lane.symmetry else 1)
-            for lane in _messages(schedule, network, size).lanes
-        )
-    ) * count_slices(schedule, network, size)
-
-
+@_with_advice()
 def check_packets(
     schedule: Schedule, network: Network, size: float, circuits: Circuits | None = None
 ) -> Estimate:
@@ -135,11 +127,7 @@ def _prepare(
 
 def _messages(schedule: Schedule, network: Network, size: float) -> Traffic:
     """Those of one slice."""
-    if schedule.ranks != network.ranks:
-        raise ValueError(
-            f"the schedule {schedule.name} is for {schedule.ranks} ranks, "
-            f"but {network.topology} has {network.ranks}"
-        )
+    network._check_ranks(schedule.name, schedule.ranks)
     if isinstance(size, bool) or not isinstance(size, Real):
         raise TypeError(f"the size must be a number of bytes, not {size!r}")
     if not 0 <= size < 2**100:
