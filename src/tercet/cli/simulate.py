@@ -158,10 +158,9 @@ def _simulate_workload(
     csv: Path | None,
     timeline: Path | None,
 ) -> None:
-    from tercet.formats.chakra_reading import find_traces
     from tercet.report.records import json_text, write_csv
     from tercet.report.workload import job_rows, workload_table
-    from tercet.studies.workloads.files import load_workload
+    from tercet.studies.workloads.files import read_workload
     from tercet.studies.workloads.timing import time_jobs
 
     if context.params["size"]:
@@ -169,11 +168,11 @@ def _simulate_workload(
     networks = _packet_networks(context, path, "a workload", topologies)
     if timeline is not None and len(networks) > 1:
         raise ValueError(f"--timeline shows one network, and {len(networks)} are given")
-    inputs = [path, *map(str, find_traces(Path(path))), *net.input_files(networks, context.params)]
+    workload, sources = read_workload(Path(path))
+    inputs = [*map(str, sources), *net.input_files(networks, context.params)]
     check_outputs({"--csv": csv, "--timeline": timeline}, inputs)
-    jobs = load_workload(path).jobs
     with show_progress() as progress:
-        results = [time_jobs(jobs, each, progress) for each in networks]
+        results = [time_jobs(workload.jobs, each, progress) for each in networks]
     rows = job_rows(records := [each.as_dict() for each in results])
     print(
         json_text(records) if context.params["as_json"] else workload_table(path, rows), flush=True

@@ -35,6 +35,19 @@ def test_a_file_from_the_command_line(tmp_path, capsys):
     assert run("--model=analytic")[0] == run(f"--timeline={sample}")[0] == 2
 
 
+def test_no_output_replaces_a_file_that_the_workload_names(tmp_path, capsys):
+    tercet.schedule("allreduce", "ring", 2).save(tmp_path / "mine.json")
+    run_command(capsys, "export --format chakra", tmp_path / "mine.json", f"--output={tmp_path}/t")
+    (workload := tmp_path / "w.yaml").write_text(
+        "jobs:\n- replay: t\n"
+        "- {ranks: 2, operations: [{collective: allreduce, size: 8, algorithm: mine.json}]}"
+    )
+    run = partial(run_command, capsys, "simulate --topology ring:4", workload)
+    assert run(f"--timeline={tmp_path}/new.json")[0] == 0
+    for name in ("mine.json", "t.1.et"):
+        assert "would overwrite" in run(f"--timeline={tmp_path}/{name}")[2]
+
+
 @pytest.mark.parametrize(
     ("operations", "message"),
     [

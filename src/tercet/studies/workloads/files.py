@@ -89,9 +89,14 @@ def load_workload(path: str | os.PathLike[str]) -> Workload:
     Chakra traces are named by their folder, their prefix or any one file. A file that is damaged,
     or whose ranks disagree, raises ValueError with the place and the cause.
     """
-    workload, path = Workload(), Path(path)
+    return read_workload(Path(path))[0]
+
+
+def read_workload(path: Path) -> tuple[Workload, set[Path]]:
+    """The workload, and the files that it may have come from."""
+    workload, sources = Workload(), {path, *find_traces(path)}
     if (text := _replay(path, partial(workload.job, name=path.name))) is None:
-        return workload
+        return workload, sources
     if len(text) > MAX_YAML_BYTES:
         raise ValueError(f"{path} is past the limit of {MAX_YAML_BYTES >> 20} MiB; use Python")
     where = ""
@@ -111,9 +116,12 @@ def load_workload(path: str | os.PathLike[str]) -> Workload:
             elif _replay(path.parent / given.replay, new_job, given.ranks) is not None:
                 raise ValueError(f"{given.replay} is neither a profile nor a Chakra trace")
             check_parts(sum(job._part_count for job in workload.jobs))
+            sources |= {path.parent / each.algorithm for each in given.operations if each.algorithm}
+            if given.replay:
+                sources |= {replayed := path.parent / given.replay, *find_traces(replayed)}
     except (TypeError, ValueError, ScheduleError, msgspec.MsgspecError) as error:
         raise ValueError(f"{path}{where}: {error}") from None
-    return workload
+    return workload, sources
 
 
 def _rank(key: int | str) -> int:
