@@ -44,6 +44,13 @@ def test_a_schedule_file_goes_to_every_format(cli):
     assert "overwrite the input" in cli("export s.json --format goal --output s.json")[2]
 
 
+def test_the_ranks_left_from_a_larger_trace_are_named_and_kept(cli):
+    line = "export allreduce --algorithm ring --format chakra --output s --topology"
+    assert "is left" not in cli(f"{line} 4")[2] + cli(f"{line} 6")[2]
+    assert "s.4.et is left from a larger trace" in cli(f"{line} 4")[2]
+    assert Path("s.5.et").exists()
+
+
 def test_a_calibration_sets_the_delay(cli):
     parameters = {"step_delay": "2.5us", "bandwidth": "1GB/s"}
     saved = json.dumps({"format": "tercet-calibration", "version": 1, "parameters": parameters})

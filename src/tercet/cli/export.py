@@ -117,6 +117,8 @@ def export(
         prefix = output / collective.value if output.is_dir() else output
         paths = export_chakra(schedule, network, amount * sized, prefix)
         written = " to ".join(map(str, dict.fromkeys((paths[0], paths[-1]))))
+        if (older := Path(f"{prefix}.{len(paths)}.et")).exists():
+            print_note(f"{older} is left from a larger trace; remove the ranks from there on")
 
     # On stderr, as the file itself may have gone to stdout.
     what = f"{collective} of {format_size(amount)}" if sized else collective
