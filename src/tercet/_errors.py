@@ -50,17 +50,23 @@ def require_runtime(needed_by: str, kind: type[Exception] = OSError) -> None:
         ) from None
 
 
-def name_ranks(ranks: "Iterable[int]") -> str:
-    """For example "rank 3", or "ranks 0-2, 5"."""
-    ordered = sorted(ranks)
+def spans(numbers: "Iterable[int]") -> list[str]:
+    """For example ["0-2", "5"]."""
     runs: list[list[int]] = []
-    for rank in ordered:
-        if runs and runs[-1][1] == rank - 1:
-            runs[-1][1] = rank
+    for number in sorted(numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
         else:
-            runs.append([rank, rank])
-    listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
-    return f"rank {listed}" if len(ordered) == 1 else f"ranks {listed}"
+            runs.append([number, number])
+    return [str(first) if first == last else f"{first}-{last}" for first, last in runs]
+
+
+def name_ranks(ranks: "Iterable[int]", most_spans: int | None = None) -> str:
+    """For example "rank 3", or "ranks 0-2, 5"."""
+    words = spans(every := list(ranks))
+    if most_spans and len(words) > most_spans:
+        words[most_spans:] = [f"... ({len(every)} in all)"]
+    return ("rank " if len(every) == 1 else "ranks ") + ", ".join(words)
 
 
 def shorten(text: str, most: int) -> str:

@@ -7,7 +7,7 @@ import tercet
 from tercet.studies.calibrating import calibrate_network
 from tercet.studies.entrants import choose_entrants, read_subject
 from tercet.studies.fitting import solve
-from tercet.studies.sweeps import sweep
+from tercet.studies.sweeps import run_sweep, sweep_rows
 
 SIZES = [8 * 4**k for k in range(13)]
 TRUTH = {"step_delay": "2us", "hop_latency": "500ns", "bandwidth": "25GB/s"}
@@ -16,7 +16,8 @@ TRUTH = {"step_delay": "2us", "hop_latency": "500ns", "bandwidth": "25GB/s"}
 def simulated(collective, topology, algorithms, sizes=SIZES, truth=TRUTH):
     kind, _ = read_subject(collective)
     network = tercet.Network(topology, **truth)
-    return sweep(kind, choose_entrants(kind, algorithms.split()), [network], sizes)[0]
+    runs, _ = run_sweep(kind, choose_entrants(kind, algorithms.split()), [network], sizes)
+    return sweep_rows(runs)
 
 
 @pytest.fixture

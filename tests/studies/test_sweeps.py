@@ -6,7 +6,7 @@ import tercet
 from tercet.schedules.collectives import Collective
 from tercet.studies.entrants import choose_entrants
 from tercet.studies.simulating import Simulator
-from tercet.studies.sweeps import Run, race, sweep
+from tercet.studies.sweeps import Run, race, run_sweep, sweep_rows
 
 ALLREDUCE = Collective.ALLREDUCE
 PAIRS = [
@@ -26,7 +26,8 @@ def contest(names, network, size):
 def test_a_sweep_gives_what_single_calls_give(model):
     networks = [tercet.Network("ring:9"), tercet.Network("torus:4x4")]
     entrants = choose_entrants(ALLREDUCE, ["trivance", "bucket"])
-    rows, notes = sweep(ALLREDUCE, entrants, networks, [64, 1 << 20], model)
+    runs, notes = run_sweep(ALLREDUCE, entrants, networks, [64, 1 << 20], model)
+    rows = sweep_rows(runs)
     assert (len(rows), notes) == (12, [])
     for start in range(0, 12, 3):
         group = rows[start : start + 3]
@@ -72,10 +73,10 @@ def test_an_algorithm_that_cannot_serve_is_noted_under_all_and_an_error_if_named
     networks = [tercet.Network("torus:64x64")]
     everything = choose_entrants(ALLREDUCE, ["all"])
     entrants = [each for each in everything if each.name in ("direct-latency", "bucket")]
-    rows, (note,) = sweep(ALLREDUCE, entrants, networks, [1024])
-    assert [row["algorithm"] for row in rows] == ["bucket"]
+    runs, (note,) = run_sweep(ALLREDUCE, entrants, networks, [1024])
+    assert [row["algorithm"] for row in sweep_rows(runs)] == ["bucket"]
     assert "direct-latency on torus:64x64" in note
     for names in (["all", "direct-latency"], ["direct-latency", "all"]):
         named = [each for each in choose_entrants(ALLREDUCE, names) if not each.optional]
         with pytest.raises(ValueError, match="cannot serve"):
-            sweep(ALLREDUCE, named, networks, [1024])
+            run_sweep(ALLREDUCE, named, networks, [1024])

@@ -31,10 +31,10 @@ def algorithms(
     """
     from tercet.report.catalogue import catalogue_table
     from tercet.report.records import json_text, write_csv
-    from tercet.studies.catalogue import survey
+    from tercet.studies.catalogue import list_algorithms
 
     check_outputs({"--csv": csv}, [graph_file(topology)])
-    rows = survey(collective, read_shape(topology))
+    rows = list_algorithms(collective, read_shape(topology))
     print(json_text(rows) if as_json else catalogue_table(rows), flush=True)
     if csv is not None:
         write_csv(csv, rows)

@@ -1,7 +1,7 @@
 """Reading GOAL, by the grammar of LogGOPSim's `txt2bin`. `docs/formats.md` lists what differs."""
 
-import codecs
 import io
+import json
 import os
 import re
 from array import array
@@ -117,8 +117,7 @@ def _line_past_limit(content: bytes) -> int | None:
 
 def _text(content: bytes) -> io.TextIOWrapper:
     """GOAL is ASCII, so a byte that does not decode is in a comment, or fails with its line."""
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return io.TextIOWrapper(io.BytesIO(content), "utf-16" if wide else "utf-8-sig", "replace")
+    return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace")
 
 
 def _short(text: str) -> str:

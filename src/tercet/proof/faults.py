@@ -1,10 +1,9 @@
 """Counterexamples: where a schedule goes wrong, and how."""
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Any
 
-from tercet._errors import ScheduleError
+from tercet._errors import ScheduleError, name_ranks
 from tercet.schedules.model import INPUT, OUTPUT
 
 
@@ -96,7 +95,7 @@ def wrong_result(
     missing = sorted(set(wanted).difference(seen))
     extra = [source for source in seen if source not in wanted]
     complaints = [
-        text.format(_spans(ranks))
+        text.format(name_ranks(ranks, most_spans=12))
         for text, ranks in (
             ("lacks {}", missing),
             ("counts {} twice or more", twice),
@@ -118,12 +117,3 @@ def wrong_result(
 
 def _buffer_name(buffer: int) -> str:
     return {INPUT: "INPUT", OUTPUT: "OUTPUT"}.get(buffer, f"scratch buffer {buffer}")
-
-
-def _spans(ranks: Sequence[int], most: int = 12) -> str:
-    """Sorted ranks in short, as in "ranks 0-3, 7"."""
-    runs = [[r for _, r in run] for _, run in groupby(enumerate(ranks), lambda p: p[1] - p[0])]
-    words = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:most]]
-    if len(runs) > most:
-        words.append(f"... ({len(ranks)} in all)")
-    return ("ranks " if len(ranks) > 1 else "rank ") + ", ".join(words)

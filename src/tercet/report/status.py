@@ -1,8 +1,8 @@
 """Running jobs, as a table of ranks for each."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
+from tercet._errors import spans
 from tercet.report.records import Row
 from tercet.report.tables import Column, table_text
 
@@ -52,18 +52,9 @@ def _rows(rank: Row) -> Iterator[Row]:
         yield who | {
             "state": "request" if wait["background"] else "waiting",
             "seconds": wait["seconds"],
-            "peers": _spans(wait["ranks"]) or None,
+            "peers": ",".join(spans(wait["ranks"])) or None,
             "site": wait["site"],
             "call": wait["call"] + where,
         }
     if len(waits) > _MOST_WAITS:
         yield who | {"site": None, "call": f"and {len(waits) - _MOST_WAITS} more"}
-
-
-def _spans(ranks: Sequence[int]) -> str:
-    """As in "0-3,7"."""
-    runs = [
-        [rank for _, rank in pairs]
-        for _, pairs in groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])
-    ]
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -12,7 +12,7 @@ from tercet.schedules.shapes import Shape, format_shape
 _COMPUTED = ("correct", "steps", "volume", "max_messages_per_step", "identical_bits", "rank_order")
 
 
-def survey(collective: str | None, shape: Shape) -> list[dict[str, Any]]:
+def list_algorithms(collective: str | None, shape: Shape) -> list[dict[str, Any]]:
     """A row for each algorithm of `collective`, or of all collectives.
 
     What could not be computed is None, and `problem` says why.

@@ -38,28 +38,15 @@ class Run:
         return self.simulator.timing(self.size).time / NS_PER_US
 
 
-def sweep(
+def run_sweep(
     collective: Collective,
     entrants: Sequence[Entrant],
     networks: Sequence[Network],
     sizes: Sequence[int],
     model: str = "analytic",
     progress: Progress = lambda stage, fraction: None,
-) -> tuple[list[dict[str, Any]], list[str]]:
-    """A row for each network, size and entrant, and a note for each entrant that was left out."""
-    runs, notes = run_sweep(collective, entrants, networks, sizes, model, progress)
-    return sweep_rows(runs), notes
-
-
-def run_sweep(
-    collective: Collective,
-    entrants: Sequence[Entrant],
-    networks: Sequence[Network],
-    sizes: Sequence[int],
-    model: str,
-    progress: Progress,
 ) -> tuple[list[Run], list[str]]:
-    """As `sweep`, but the finished runs, which keep their schedules and networks."""
+    """A run for each network, size and entrant, and a note for each entrant that was left out."""
     for network in networks:
         model = network._check_model(model)
     for entrant in entrants:
