@@ -185,3 +185,22 @@ def test_without_torch_the_import_says_how_to_install_it():
     done = python("-c", "import sys; sys.modules['torch'] = None; import tercet.torch")
     assert "ModuleNotFoundError: tercet.torch needs PyTorch" in done.stderr
     assert 'pip install ".[torch]"' in done.stderr
+
+
+OTHER_PLACES = """
+import os, pytest, tercet.torch, torch.distributed as dist
+
+with pytest.raises(ValueError, match="given rank=2, but this process is rank 0 of 1"):
+    dist.init_process_group("tercet", rank=2, world_size=4)
+os.environ["WORLD_SIZE"] = "4"
+with pytest.raises(ValueError, match="given world_size=4"):
+    dist.init_process_group("tercet")
+dist.init_process_group("tercet", rank=0, world_size=1)
+"""
+
+
+@needs_torch
+def test_a_rank_or_size_that_is_not_the_jobs_is_refused(tmp_path):
+    (script := tmp_path / "train.py").write_text(OTHER_PLACES)
+    done = python("-m", "tercet", "run", "-n", 1, script)
+    assert done.returncode == 0, done.stderr

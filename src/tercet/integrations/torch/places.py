@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from functools import cache
 from itertools import count
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 import torch.distributed as dist
 
@@ -32,7 +33,14 @@ def find_place(
     seat = lifecycle.seat()
     if seat is None or os.environ.get("MASTER_PORT", seat.master_port) != seat.master_port:
         return from_environment(url, **options)
-    world = joining.world()
+    world, given = joining.world(), dict(parse_qsl(urlsplit(url).query))
+    for name, own in (("rank", world.rank), ("world_size", world.size)):
+        if (asked := int(given.get(name) or os.environ.get(name.upper()) or own)) != own:
+            raise ValueError(
+                f"the process group is given {name}={asked}, but this process is rank "
+                f"{world.rank} of {world.size} in Tercet's job. For a group of other processes, "
+                "set MASTER_ADDR and MASTER_PORT, or pass an init_method."
+            )
     store = dist.PrefixStore(str(next(_starts)), _nameless_store(world))
     return iter([(store, world.rank, world.size)])
 
