@@ -1,6 +1,8 @@
 """One-sided windows: atomicity, locks, and the errors that MPI leaves undefined."""
 
+import gc
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -189,3 +191,23 @@ def test_a_rank_that_ends_early_keeps_its_memory_for_the_others(start):
         """
     ).finish()
     assert (job.status, job.out, job.err) == (0, "[7]\n", "")
+
+
+@pytest.mark.ranks(2)
+def test_a_freed_window_keeps_its_memory_only_for_arrays_that_view_it(comm):
+    def mappings():
+        gc.collect()
+        return Path("/proc/self/maps").read_text().count("tercet-shared")
+
+    before = mappings()
+    win = MPI.Win.Allocate(8, comm=MPI.COMM_WORLD)
+    win.Lock(0)
+    win.Unlock(0)
+    win.Free()
+    assert mappings() == before
+    with pytest.raises(MPI.Exception, match="has been freed"):
+        win.Lock(0)
+
+    win, memory, _ = window("Allocate", np.ones(2))
+    win.Free()
+    assert (mappings(), memory.tolist()) == (before + 1, [1, 1])

@@ -149,13 +149,16 @@ class Win(Attributes, HandlesErrors, Hinted, _core.Exporter, null_error=ERR_WIN)
         if state.window is not None:
             state.window.is_usable = False
         _exposed.pop(state, None)
+        self._mpi_window = None  # It would keep the memory for as long as the handle lives.
         release(self)
 
     def tomemory(self) -> buffer:
         return buffer(live(self).memory)
 
     def _mpi_exported(self) -> Array:
+        # np.frombuffer holds only this handle, and its array may be read after Free.
         memory: Array = live(self).memory
+        self._mpi_viewed = memory
         return memory
 
     def Get_group(self) -> Group:
