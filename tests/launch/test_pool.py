@@ -107,3 +107,19 @@ with tercet.Pool(2) as pool, futures.ThreadPoolExecutor(3) as threads:
 """
     done = subprocess.run([sys.executable, "-c", source], capture_output=True, timeout=60)
     assert (done.stdout, done.stderr) == (b"[4950, 9900, 14850]\n", b"")
+
+
+def test_a_rank_lost_between_calls_sends_its_caller_no_sigpipe():
+    script = """
+import os, select, signal, tercet
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+with tercet.Pool(1) as pool:
+    os.kill(*pool.run(lambda comm: os.getpid()), signal.SIGKILL)
+    select.select(pool._lines, [], [])
+    pool.run(print)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=60
+    )
+    assert done.returncode == 1
+    assert "PeerLostError: rank 0 was killed by SIGKILL" in done.stderr

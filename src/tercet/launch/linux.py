@@ -167,6 +167,15 @@ def is_same_user(connection: socket.socket) -> bool:
     return bool(struct.unpack("iII", credentials)[1] == os.geteuid())
 
 
+def send_descriptor(connection: socket.socket, message: bytes, fd: int) -> None:
+    """With no SIGPIPE if the other end has gone. `socket.send_fds` ignores its flags."""
+    import socket
+    import struct
+
+    rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", fd)
+    connection.sendmsg([message], [rights], socket.MSG_NOSIGNAL)
+
+
 def receive_descriptor(connection: socket.socket) -> int | None:
     """The descriptor in the next message, closed on exec from the first moment."""
     import socket

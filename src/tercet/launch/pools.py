@@ -81,7 +81,7 @@ class Pool:
 
     def _send(self, rank: int, kind: bytes, fd: int) -> None:
         with suppress(ConnectionError):  # The job says how the rank has ended.
-            socket.send_fds(self._lines[rank], [kind], [fd], socket.MSG_NOSIGNAL)
+            linux.send_descriptor(self._lines[rank], kind, fd)
 
     def _work(self, tasks: list[Callable[[int], None]]) -> list[Any]:
         """The first tasks go to the ranks in order, and each later one to any that is free."""

@@ -244,7 +244,7 @@ class _Member:
         if (rank := int(number)) in waiting:
             waiting.remove(rank)
             try:
-                socket.send_fds(caller, [b"."], [fd])
+                linux.send_descriptor(caller, b".", fd)
             except ConnectionError:
                 raise PeerLostError(f"rank {rank} left while the group was forming") from None
 
