@@ -4,6 +4,7 @@ import fcntl
 import os
 import pty
 import re
+import signal
 import struct
 import sys
 import termios
@@ -133,3 +134,18 @@ def test_on_a_terminal_a_progress_bar_holds_up_nobody():
     os.close(theirs)
     seen = [line.rpartition(b"\r")[2] for line in b"".join(shown).split(b"\n")]
     assert seen == [b"\x1b[K[1] loss 3", b"[0] 99%", b""]
+
+
+def test_the_resource_tracker_is_not_named_however_long_its_path(monkeypatch):
+    python = f"/{'folder/' * 12}python -c"
+    commands = {2: f"{python} from multiprocessing.resource_tracker import main;main(5)", 3: "top"}
+    children = [stopping.linux.Process(pid, 1, 1, 1) for pid in commands]
+    monkeypatch.setattr(stopping.linux, "descendants", lambda keeper: children)
+    monkeypatch.setattr(stopping.finding, "describe", commands.get)
+    said = []
+    stopper = stopping.Stopper(
+        set(), patience=1, grace=None, send=id, say=said.append, on_interrupt=list
+    )
+    stopper.keeper = 1
+    stopper.stop(signal.SIGKILL, 0)
+    assert said == ["stopped process 3 (top), which a rank had started"]

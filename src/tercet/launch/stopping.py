@@ -88,11 +88,15 @@ class Stopper:
     def _children(self, *, orphans_only: bool) -> dict[int, str]:
         """What the ranks have started, but for the helper that tidies up after multiprocessing."""
         found = {
-            each.pid: f"process {each.pid} ({shorten(finding.describe(each.pid), 120)})"
+            each.pid: finding.describe(each.pid)
             for each in linux.descendants(self.keeper)
             if each.pid not in self.rank_pids and (each.parent == self.keeper or not orphans_only)
         }
-        return {pid: text for pid, text in found.items() if "resource_tracker" not in text}
+        return {
+            pid: f"process {pid} ({shorten(command, 120)})"
+            for pid, command in found.items()
+            if "resource_tracker" not in command
+        }
 
     def _give_notice(self, seconds: float) -> None:
         orphans = list(self._children(orphans_only=True).values())
