@@ -11,7 +11,7 @@ X = np.arange(3.0)
 
 # The call, given a way to spell its name; the exception; and a pattern that its message holds.
 BAD = {
-    "negative dest": (lambda f: f("send")(X, -1), ValueError, "-1"),
+    "negative dest": (lambda f: f("send")(X, -1), ValueError, "-1.*; for none"),
     "dest too high": (lambda f: f("ssend")(X, 2), ValueError, "2"),
     "huge dest": (lambda f: f("send")(X, 2**70), ValueError, str(2**70)),
     "float dest": (lambda f: f("send")(X, 1.0), TypeError, "1.0"),

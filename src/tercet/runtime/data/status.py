@@ -53,7 +53,8 @@ def check_status(status: object) -> None:
 def check_peer(peer: object, size: int, sends: bool) -> int:
     name = "dest" if sends else "source"
     if not 0 <= (rank := integer(peer, name)) < size:
-        hint = "; for any rank use tercet.ANY, and for none use None" if rank < 0 else ""
+        anyone = "" if sends else "for any rank use tercet.ANY, and "
+        hint = f"; {anyone}for none use None" if rank < 0 else ""
         raise ValueError(
             f"{name}={rank} is not a rank: this communicator has 0 to {size - 1}{hint}"
         )
