@@ -63,6 +63,16 @@ def name_ranks(ranks: "Iterable[int]") -> str:
     return f"rank {listed}" if len(ordered) == 1 else f"ranks {listed}"
 
 
+def signal_name(number: int) -> str:
+    """For example "SIGKILL"."""
+    import signal  # Kept off the start-up path.
+
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
 def shorten(text: str, most: int) -> str:
     """A text for an error, in about `most` characters. Texts that differ still do."""
     if len(text) <= most:

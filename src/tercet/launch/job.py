@@ -19,7 +19,7 @@ from typing import Self
 
 import tercet
 from tercet._core import Segment
-from tercet._errors import Error
+from tercet._errors import Error, signal_name
 from tercet.launch import environment, linux, pmi, profiles, segments
 from tercet.launch.cores import patience, usable_cores
 from tercet.launch.keeper import EVENT, STARTED
@@ -45,14 +45,6 @@ def check_ranks(ranks: int) -> int:
     if ranks > _MOST_RANKS:
         raise ValueError(f"the number of ranks must be at most {_MOST_RANKS:,}, not {ranks}")
     return index(ranks)
-
-
-def signal_name(number: int) -> str:
-    """For example "SIGKILL"."""
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"
 
 
 class Job:

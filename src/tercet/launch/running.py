@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tercet._errors import name_ranks
+from tercet._errors import name_ranks, signal_name
 from tercet.launch import foreign, profiles
 from tercet.launch.commands import task_of
-from tercet.launch.job import Job, check_ranks, signal_name
+from tercet.launch.job import Job, check_ranks
 from tercet.launch.output import Console
 from tercet.launch.reports import Report
 

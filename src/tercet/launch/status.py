@@ -6,10 +6,9 @@ import time
 from typing import Any
 
 from tercet import _core
-from tercet._errors import name_ranks
+from tercet._errors import name_ranks, signal_name
 from tercet.launch import linux
 from tercet.launch.finding import RunningJob, running_jobs
-from tercet.launch.job import signal_name
 from tercet.runtime.diagnose.signatures import Signature
 from tercet.runtime.diagnose.stats import read_stats, read_waits
 

@@ -1,7 +1,6 @@
 """The communicator classes, and the calls that make one communicator from another."""
 
 from collections.abc import Sequence
-from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
@@ -432,17 +431,13 @@ def _split(comm: _Comm, color: int, key: int) -> _Comm:
     else:
         choices = plain(own.whole).allgather((color, key))
         first, second = (
-            sorted((r for r in side if choices[r][0] == color), key=partial(_key, choices))
+            sorted((r for r in side if choices[r][0] == color), key=choices.__getitem__)
             for side in sorted(own.sides, key=min)
         )
         if color != UNDEFINED and first and second:
             state = InterState(own.child(f"split({color})", first + second), len(first))
     kind: Any = Intracomm if own.topology is not None else type(comm)
     return adopt(kind, state, own)  # type: ignore[no-any-return]
-
-
-def _key(choices: list[tuple[int, int]], rank: int) -> int:
-    return choices[rank][1]
 
 
 def _laid_out(parent: State, name: str, text: str, size: int, topology: Topology) -> Any:

@@ -13,6 +13,8 @@ from tercet.integrations.mpi.constants import (
     ERR_PROC_ABORTED,
     ERR_RMA_SYNC,
     ERR_WIN,
+    LOCK_EXCLUSIVE,
+    LOCK_SHARED,
 )
 from tercet.integrations.mpi.errors import error, whole
 from tercet.integrations.mpi.exchanges import Signal, channel, iexchange
@@ -120,7 +122,7 @@ def tell_waiters(window: Window, rank: int, waiters: list[int]) -> None:
 
 
 def check_lock_type(given: Any) -> int:
-    if (kind := whole(given, "lock_type")) not in (234, 235):
+    if (kind := whole(given, "lock_type")) not in (LOCK_EXCLUSIVE, LOCK_SHARED):
         raise error(ERR_LOCKTYPE, f"{kind} is neither LOCK_EXCLUSIVE nor LOCK_SHARED", ValueError)
     return kind
 

@@ -17,7 +17,7 @@ import numpy as np
 from tercet._errors import ScheduleError
 from tercet.algorithms import hierarchical, registry
 from tercet.networks.clusters import Cluster, ordinary
-from tercet.proof.verifier import verify
+from tercet.runtime.compile.selection import report
 from tercet.runtime.compile.slicing import WIDEST_MESSAGE, ring_bytes_for, slice_bytes
 from tercet.schedules.builder import assemble
 from tercet.schedules.collectives import SYMMETRIC, Collective
@@ -32,8 +32,6 @@ _MANY_RANKS = 128  # Beyond that, a runner-up between the hosts is not worth the
 _MOST_PLANNED = 256  # Hosts.
 # Past so many hosts, these take long to build and have no chance.
 _MOST_HOSTS = {"direct-latency": 64, "chain": 256, "bucket": 256}
-
-_proved = lru_cache(maxsize=64)(verify)
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class _Entrant:
 
     @cached_property
     def has_identical_bits(self) -> bool:
-        return bool(_proved(self.schedule).identical_bits)
+        return bool(report(self.schedule).identical_bits)
 
 
 @dataclass(frozen=True)
@@ -154,7 +152,7 @@ def _planned(
         size = max(1, round(hops * network.bandwidth * network.hop_latency))
         with suppress(ValueError, ScheduleError):  # A finalist is past a limit of size.
             for schedule, _ in find(collective, network.shape, network, size):
-                _proved(schedule)
+                report(schedule)  # Proves it, or raises.
                 yield schedule
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,6 +14,7 @@ from tercet._errors import (
     PeerLostError,
     TimeoutError,
     name_ranks,
+    signal_name,
 )
 from tercet.runtime.diagnose.signatures import Signature, remedy
 
@@ -262,8 +262,7 @@ def _fate(rank: _Rank) -> str:
     if rank.failure is not None:
         return f"failed with {rank.failure}"
     if rank.return_code is not None and rank.return_code < 0:
-        names = {each.value: each.name for each in signal.Signals}
-        return f"was killed by {names.get(-rank.return_code, f'signal {-rank.return_code}')}"
+        return f"was killed by {signal_name(-rank.return_code)}"
     if rank.return_code:
         return f"exited with status {rank.return_code}"
     return "exited" if rank.finished or rank.return_code == 0 else "died"
