@@ -136,6 +136,7 @@ def test_a_timeout_that_is_not_reached(comm):
 
 @pytest.mark.ranks(2)
 def test_other_threads_run_while_a_rank_waits(comm):
+    comm.allreduce(0.0)  # On a busy machine the ranks start far apart.
     if comm.rank == 1:
         time.sleep(0.2)
         comm.allreduce(time.monotonic())
