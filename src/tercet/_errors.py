@@ -69,6 +69,16 @@ def name_ranks(ranks: "Iterable[int]", most_spans: int | None = None) -> str:
     return ("rank " if len(every) == 1 else "ranks ") + ", ".join(words)
 
 
+def signal_name(number: int) -> str:
+    """For example "SIGKILL"."""
+    import signal  # Kept off the start-up path.
+
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
 def shorten(text: str, most: int) -> str:
     """A text for an error, in about `most` characters. Texts that differ still do."""
     if len(text) <= most:
