@@ -25,6 +25,7 @@ FLAGS = {
     "thread": "-fsanitize=thread -Wno-tsan",
 }
 RUNTIMES = {"address": "libasan.so", "thread": "libtsan.so"}
+RUNNABLE = "not RLIMIT_AS"  # A sanitizer reserves terabytes of addresses.
 # An editable install has an import hook, which would come before PYTHONPATH.
 WITHOUT_EDITABLE_INSTALL = """import sys
 sys.meta_path[:] = [hook for hook in sys.meta_path if "tercet" not in type(hook).__module__]
@@ -135,9 +136,9 @@ def check(kind, folder, pytest_arguments):
     elif kind == "thread":
         # MPI's own threads and atomics are hidden from this sanitizer.
         threads = [sys.executable, "tests/stress/threads.py"]
-        commands = [threads, [*pytest, *TESTS[kind], "-k", "not mpich"]]
+        commands = [threads, [*pytest, *TESTS[kind], "-k", f"not mpich and {RUNNABLE}"]]
     else:
-        commands = [[*pytest, *TESTS[kind]]]
+        commands = [[*pytest, *TESTS[kind], "-k", RUNNABLE]]
     passed = [run(command, TEST_SECONDS, env=env) for command in commands]
     reports = sorted((folder / "reports").iterdir())
     for report in reports[:3]:
