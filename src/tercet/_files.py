@@ -11,11 +11,11 @@ from pathlib import Path
 def write_new(draft: Path, content: bytes, target: Path) -> None:
     """Create `draft` on the disk, with the permissions of the `target` that it is to replace."""
     with draft.open("xb") as file:
+        if target.exists():
+            shutil.copymode(target, draft)
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    if target.exists():
-        shutil.copymode(target, draft)
 
 
 def check_writable(path: Path) -> None:
