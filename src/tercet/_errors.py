@@ -79,6 +79,11 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
+def excerpt(text: str, most: int = 40) -> str:
+    """The start of a text, to quote in an error."""
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
 def shorten(text: str, most: int) -> str:
     """A text for an error, in about `most` characters. Texts that differ still do."""
     if len(text) <= most:

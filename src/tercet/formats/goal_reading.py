@@ -13,6 +13,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from tercet._errors import excerpt
 from tercet._inputs import read_bounded
 from tercet.formats.operations import MAX_NUMBER
 from tercet.schedules.symmetry import Ints
@@ -69,7 +70,7 @@ class Goal:
     def describe(self, index: int) -> str:
         label, peer = self.labels[index], self.peer[index]
         what = (f"send to {peer}", f"recv from {peer}", "calc")[self.kind[index]]
-        name = f"{_short(label)}: " if label else ""
+        name = f"{excerpt(label)}: " if label else ""
         return f"line {self.line[index]} (rank {self.rank[index]}, {name}{what})"
 
 
@@ -118,10 +119,6 @@ def _line_past_limit(content: bytes) -> int | None:
 def _text(content: bytes) -> io.TextIOWrapper:
     """GOAL is ASCII, so a byte that does not decode is in a comment, or fails with its line."""
     return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace")
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= 60 else f"{text[:57]}..."
 
 
 class _Reader:
@@ -198,7 +195,7 @@ class _Reader:
             return self.take_outside(text)
         if self.brace_is_due:
             if text[0] != "{":
-                self.fail(f"expected '{{' after 'rank {self.rank}', not {_short(text)!r}")
+                self.fail(f"expected '{{' after 'rank {self.rank}', not {excerpt(text)!r}")
             self.brace_is_due = False
             return text[1:]
         if found := _DEPENDENCY.fullmatch(text):
@@ -216,7 +213,7 @@ class _Reader:
         else:
             forms = (form for word, form in _FORMS.items() if word in text.lower())
             expected = next(forms, "send, recv, calc, requires, irequires or '}'")
-            self.fail(f"cannot read {_short(text)!r}: expected {expected}")
+            self.fail(f"cannot read {excerpt(text)!r}: expected {expected}")
         return ""
 
     def take_outside(self, text: str) -> str:
@@ -230,12 +227,12 @@ class _Reader:
         found = _OPENING.match(text)
         if not self.ranks:
             if text.startswith("num_ranks"):
-                self.fail(f"cannot read {_short(text)!r}: expected a line such as 'num_ranks 4'")
+                self.fail(f"cannot read {excerpt(text)!r}: expected a line such as 'num_ranks 4'")
             if found or _OPERATION.fullmatch(text):
-                self.fail(f"{_short(text)!r} comes before any line such as 'num_ranks 4'")
+                self.fail(f"{excerpt(text)!r} comes before any line such as 'num_ranks 4'")
             return ""  # A title or a log line.
         if not found:
-            self.fail(f"cannot read {_short(text)!r}: expected a block such as 'rank 0 {{'")
+            self.fail(f"cannot read {excerpt(text)!r}: expected a block such as 'rank 0 {{'")
         rank = int(found[1])
         self.check_rank(rank)
         if rank in self.opened:
@@ -262,7 +259,7 @@ class _Reader:
             self.fail(_too_many())
         if label and self.known.setdefault(label, index) != index:
             first = self.rows[8 * self.known[label] + 7]
-            self.fail(f"rank {rank} already has the label {_short(label)}, at line {first}")
+            self.fail(f"rank {rank} already has the label {excerpt(label)}, at line {first}")
         self.labels.append(label)
         self.rows.extend((kind, rank, peer, *numbers, self.line))
 
@@ -278,6 +275,6 @@ class _Reader:
         for line, later, on_start, earlier in self.early:
             for label in (later, earlier):
                 if label not in self.known:
-                    self.fail(f"rank {self.rank} has no operation {_short(label)}", line)
+                    self.fail(f"rank {self.rank} has no operation {excerpt(label)}", line)
             self.depend(later, on_start, earlier)
         self.rank, self.known, self.early = None, {}, []

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from xml.parsers import expat
 
+from tercet._errors import excerpt
 from tercet.formats.msccl_program import (
     KINDS,
     MAX_CHUNKS_MOVED,
@@ -19,7 +20,7 @@ from tercet.formats.msccl_program import (
     pieces,
 )
 from tercet.schedules.collectives import Collective, parse_collective
-from tercet.schedules.jsontext import Fault, shorten
+from tercet.schedules.jsontext import Fault
 from tercet.schedules.model import MAX_BLOCKS, MAX_LANES, MAX_NAME
 
 MAX_THREAD_BLOCKS = 1024  # On a GPU.
@@ -67,12 +68,12 @@ class _Parser:
         try:
             self._expat.Parse(body, True)
         except expat.ExpatError as error:
-            found = shorten(body.split("\n", error.lineno)[error.lineno - 1][error.offset :])
+            found = excerpt(body.split("\n", error.lineno)[error.lineno - 1][error.offset :])
             cause = expat.ErrorString(error.code)
             if error.code == expat.errors.codes[expat.errors.XML_ERROR_NO_ELEMENTS]:
                 cause = "the file ends before </algo>"
             elif not body.startswith("<"):
-                cause, found = "text comes before <algo>", shorten(body.partition("\n")[0])
+                cause, found = "text comes before <algo>", excerpt(body.partition("\n")[0])
             where = f" at {found!r}" if found else ""
             raise LineFault(
                 self._skipped + error.lineno, f"not valid XML: {cause}{where}"
@@ -91,7 +92,7 @@ class _Parser:
 
     def _text(self, text: str) -> None:
         if not text.isspace():
-            raise LineFault(self._line, f"stray text {shorten(text.strip())!r} between elements")
+            raise LineFault(self._line, f"stray text {excerpt(text.strip())!r} between elements")
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         if tag == "copy" and self._depth == _NESTING.index("tb"):  # The real loaders skip it too.
@@ -100,7 +101,7 @@ class _Parser:
         if self._depth == len(_NESTING) or tag != _NESTING[self._depth]:
             raise LineFault(
                 self._line,
-                f"<{shorten(tag)}> does not belong here: MSCCL XML nests only "
+                f"<{excerpt(tag)}> does not belong here: MSCCL XML nests only "
                 + " > ".join(_NESTING),
             )
         self._attributes, self._where = attributes, f"<{tag}>"
@@ -122,7 +123,7 @@ class _Parser:
         if _INTEGER.fullmatch(text) and low <= (number := int(text.strip())) <= high:
             return number
         raise self._fault(
-            f"has {key}={shorten(text)!r}, which must be a plain whole number from {low} to {high}"
+            f"has {key}={excerpt(text)!r}, which must be a plain whole number from {low} to {high}"
         )
 
     def _algo(self) -> None:
@@ -131,7 +132,7 @@ class _Parser:
             collective = parse_collective(self._get("coll"))
         if collective not in _COLLECTIVES and self._get("coll") != "custom":
             raise self._fault(
-                f"has coll={shorten(self._get('coll'))!r}, but a proof needs one of: "
+                f"has coll={excerpt(self._get('coll'))!r}, but a proof needs one of: "
                 + ", ".join(_COLLECTIVES)
             )
         n = self._ranks = self._number("ngpus", 1, MAX_GPUS)
@@ -183,7 +184,7 @@ class _Parser:
             raise self._fault(f"has s={number}, but steps must count up from 0")
         step.type = self._get("type").strip()
         if step.type not in KINDS:
-            raise self._fault(f"has type={shorten(step.type)!r}, not one of: {', '.join(KINDS)}")
+            raise self._fault(f"has type={excerpt(step.type)!r}, not one of: {', '.join(KINDS)}")
         kind = step.kind
         if kind.sends and block.send < 0:
             raise self._fault("sends, but its thread block has send=-1")
@@ -208,7 +209,7 @@ class _Parser:
     def _chunk(self, end: str, count: int) -> Chunk:
         buffer = self._get(f"{end}buf").strip()
         if buffer not in self._sizes:
-            raise self._fault(f"has {end}buf={shorten(buffer)!r}, not one of: i, o, s")
+            raise self._fault(f"has {end}buf={excerpt(buffer)!r}, not one of: i, o, s")
         offset = self._number(f"{end}off", 0)
         if offset + count > self._sizes[buffer]:
             raise self._fault(

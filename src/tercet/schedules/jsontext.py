@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from tercet._errors import excerpt
+
 MAX_BRACKETS = 1 << 24
 MAX_NESTING = 32
 MAX_SEARCHED = 1 << 20  # Tokens. A fault further on is named without its line.
@@ -91,16 +93,16 @@ def check_syntax(text: str) -> None:
             cause = f"not valid JSON: a trailing comma comes before {rest[0]!r}"
         else:
             problem = error.msg.removesuffix(" at").lower()
-            cause = f"not valid JSON: {problem} at {shorten(rest.splitlines()[0])!r}"
+            cause = f"not valid JSON: {problem} at {excerpt(rest.splitlines()[0])!r}"
         raise Fault(cause, error.pos) from None
     if repeated:
         seen = set()
         for place, token in _values(text):
             if place and isinstance(place[-1], str):
                 if place in seen:
-                    raise Fault(f"the key {shorten(place[-1])!r} comes twice", token.start())
+                    raise Fault(f"the key {excerpt(place[-1])!r} comes twice", token.start())
                 seen.add(place)
-        raise Fault(f"the key {shorten(repeated[0])!r} comes twice in one object")
+        raise Fault(f"the key {excerpt(repeated[0])!r} comes twice in one object")
 
 
 def find(text: str, place: Place) -> re.Match[str] | None:
@@ -111,10 +113,6 @@ def find(text: str, place: Place) -> re.Match[str] | None:
 def parse_path(path: str) -> Place:
     """The place that msgspec writes as "$.lanes[0].share"."""
     return tuple(key or int(index) for key, index in re.findall(r"\.(\w+)|\[(\d+)\]", path))
-
-
-def shorten(text: str) -> str:
-    return text if len(text) <= 40 else f"{text[:37]}..."
 
 
 def _values(text: str) -> Iterator[tuple[Place, re.Match[str]]]:

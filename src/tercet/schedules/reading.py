@@ -12,9 +12,9 @@ from typing import cast
 import numpy as np
 from msgspec import UNSET
 
-from tercet._errors import ScheduleError
+from tercet._errors import ScheduleError, excerpt
 from tercet.schedules.collectives import parse_collective
-from tercet.schedules.jsontext import Fault, Place, shorten
+from tercet.schedules.jsontext import Fault, Place
 from tercet.schedules.model import INPUT, MAX_BLOCK_IDS, MAX_MOVES, Lane, Schedule, check_name
 from tercet.schedules.schema import LaneRecord, MoveRecord, parse
 from tercet.schedules.shapes import check_shape
@@ -28,7 +28,7 @@ def read(text: str) -> Schedule:
     """Raises Fault."""
     document = parse(text)
     with _at("collective"):
-        collective = parse_collective(shorten(document.collective))
+        collective = parse_collective(excerpt(document.collective))
     with _at("name"):
         check_name(document.name)
     with _at("shape"):
@@ -96,7 +96,7 @@ def _ranges(items: Sequence[int | str], blocks: int, place: Place) -> Iterator[r
         run = range(item, item + 1) if isinstance(item, int) else _range(item)
         if run is None:
             raise Fault(
-                f"{shorten(str(item))!r} is not a range that ends on its last block, such as "
+                f"{excerpt(str(item))!r} is not a range that ends on its last block, such as "
                 "'0..7', '1..9 by 2' or '7..0 by -1'",
                 (*place, "blocks", index),
             )
@@ -117,7 +117,7 @@ def _range(text: str) -> range | None:
 
 def _lane(record: LaneRecord, size: list[int], ranks: int, index: int) -> Lane:
     if not _SHARE.fullmatch(record.share):
-        cause = f"a share is a positive fraction such as '1/3', not {shorten(record.share)!r}"
+        cause = f"a share is a positive fraction such as '1/3', not {excerpt(record.share)!r}"
         raise Fault(cause, ("lanes", index, "share"))
     symmetry = None
     if record.symmetry is not None:

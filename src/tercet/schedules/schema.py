@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from tercet._errors import excerpt
 from tercet.schedules import jsontext
 from tercet.schedules.jsontext import Fault
 from tercet.schedules.model import MAX_BUFFERS, MAX_LANES, MAX_SOURCES, MAX_STEPS, OUTPUT
@@ -95,7 +96,7 @@ def _explain(text: str, message: str) -> Fault:
     if malformed := re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", message):
         # Python's own parser lets a few things through, such as NaN.
         before = text.encode()[: int(malformed[2])].decode(errors="ignore")
-        rest = jsontext.shorten(text[len(before) :].partition("\n")[0])
+        rest = excerpt(text[len(before) :].partition("\n")[0])
         return Fault(f"not valid JSON: {malformed[1]} at {rest!r}", len(before))
     cause, at, path = message.rpartition(" - at `$")
     cause, place = (cause, jsontext.parse_path(path)) if at else (message, ())
@@ -108,5 +109,5 @@ def _explain(text: str, message: str) -> Fault:
         allowed = choices.get(str(place[-1]), '"shift", "xor", "negated-xor" or "mirror"')
         cause = f"expected {allowed}"
     if token and token[0] not in "[{":
-        cause += f", but the file has {jsontext.shorten(token[0])}"
+        cause += f", but the file has {excerpt(token[0])}"
     return Fault(cause, place)

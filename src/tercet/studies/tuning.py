@@ -18,7 +18,7 @@ from tercet._files import check_writable
 from tercet.algorithms import registry
 from tercet.launch import segments
 from tercet.runtime.api.communicator import Communicator
-from tercet.runtime.compile import selection, tuning
+from tercet.runtime.compile import proofs, selection, tuning
 from tercet.schedules.collectives import Collective
 from tercet.studies.bench import Bench, plan_bench
 from tercet.studies.bench_cases import CASES
@@ -114,7 +114,7 @@ def _candidates(collective: Collective, ranks: int) -> list[str]:
             schedule = selection.build(collective, name, (ranks,))
         except (ValueError, ScheduleError):
             continue
-        if registry.is_built_in(collective, name) and selection.report(schedule).identical_bits:
+        if registry.is_built_in(collective, name) and proofs.report(schedule).identical_bits:
             names.append(name)
     return names
 

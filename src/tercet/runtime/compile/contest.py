@@ -17,7 +17,7 @@ import numpy as np
 from tercet._errors import ScheduleError
 from tercet.algorithms import hierarchical, registry
 from tercet.networks.clusters import Cluster, ordinary
-from tercet.runtime.compile.selection import report
+from tercet.runtime.compile.proofs import report
 from tercet.runtime.compile.slicing import WIDEST_MESSAGE, ring_bytes_for, slice_bytes
 from tercet.schedules.builder import assemble
 from tercet.schedules.collectives import SYMMETRIC, Collective

@@ -4,7 +4,8 @@ from functools import lru_cache
 from math import prod
 
 from tercet.algorithms import registry
-from tercet.runtime.compile.selection import Algorithm, Choice, build, choose_on, report
+from tercet.runtime.compile.proofs import report
+from tercet.runtime.compile.selection import Algorithm, Choice, build, choose_on
 from tercet.runtime.data.ops import Op
 from tercet.schedules.builder import LaneBuilder, assemble
 from tercet.schedules.collectives import Collective

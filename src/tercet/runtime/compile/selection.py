@@ -3,13 +3,14 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tercet._units import format_time
 from tercet.algorithms import registry
+from tercet.runtime.compile.proofs import report
 from tercet.runtime.compile.slicing import WIDEST_MESSAGE
 from tercet.schedules.collectives import SYMMETRIC, Collective
 from tercet.schedules.mistakes import not_a_schedule
@@ -19,7 +20,6 @@ from tercet.schedules.view import widest_exchange
 
 if TYPE_CHECKING:
     from tercet.networks.clusters import Cluster
-    from tercet.proof.verifier import Report
     from tercet.runtime.compile.contest import Contest
     from tercet.runtime.compile.tuning import Table
 
@@ -269,14 +269,6 @@ def _resolve_two_level(
         report(schedule)  # Proves it, or raises.
         mark_in_use(place(collective, levels[1], tuple(dict.fromkeys(hosts)), placement.cluster))
     return schedule
-
-
-@lru_cache(maxsize=64)
-def report(schedule: Schedule) -> "Report":
-    """What the verifier proves of a schedule. Raises ScheduleError if it is wrong."""
-    from tercet.proof.verifier import verify  # Kept off the start-up path.
-
-    return verify(schedule)
 
 
 @cache

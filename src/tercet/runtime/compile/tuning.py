@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tercet._errors import excerpt
 from tercet._files import write_file
 from tercet._inputs import processor_name, read_bounded
 from tercet.algorithms import registry
@@ -117,7 +118,7 @@ def _rule(row: Any, place: Place) -> Rule:
         and not registry.levels(collective, algorithm)
         and registry.variants(collective, algorithm) == (algorithm,)
     ):
-        cause = f"{jsontext.shorten(algorithm)!r} is no built-in algorithm for {collective}"
+        cause = f"{excerpt(algorithm)!r} is no built-in algorithm for {collective}"
         raise Fault(f"{cause}; see `tercet algorithms {collective}`", (*place, "algorithm"))
     return Rule(collective, ranks, low, high, algorithm)
 
@@ -127,13 +128,11 @@ def _field(record: dict[str, Any], key: str, kind: type, place: Place) -> Any:
         raise Fault(f"the key {key!r} is missing", place or None)
     if type(record[key]) is not kind:
         wanted = {int: "a whole number", str: "a text", list: "a list"}[kind]
-        shown = jsontext.shorten(json.dumps(record[key]))
+        shown = excerpt(json.dumps(record[key]))
         raise Fault(f"{key} must be {wanted}, not {shown}", (*place, key))
     return record[key]
 
 
 def _refuse_others(record: dict[str, Any], keys: tuple[str, ...], place: Place) -> None:
     for key in record.keys() - keys:
-        raise Fault(
-            f"the key {jsontext.shorten(key)!r} is not one of {', '.join(keys)}", place or None
-        )
+        raise Fault(f"the key {excerpt(key)!r} is not one of {', '.join(keys)}", place or None)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tercet import _core
-from tercet._errors import shorten
+from tercet._errors import excerpt, shorten
 from tercet.runtime.data import meanings, tensors
 
 Array = NDArray[Any]
@@ -89,8 +89,7 @@ def has_gaps(dtype: np.dtype[Any]) -> bool:
 
 def brief(value: object) -> str:
     """A value for an error message."""
-    text = " ".join(repr(value).split())
-    return text if len(text) <= 60 else f"{text[:57]}..."
+    return excerpt(" ".join(repr(value).split()), 60)
 
 
 def read(x: object, name: str = "x") -> Operand:

@@ -118,7 +118,7 @@ def read_workload(path: Path) -> tuple[Workload, set[Path]]:
             check_parts(sum(job._part_count for job in workload.jobs))
             sources |= {path.parent / each.algorithm for each in given.operations if each.algorithm}
             if given.replay:
-                sources |= {replayed := path.parent / given.replay, *find_traces(replayed)}
+                sources |= {path.parent / given.replay, *find_traces(path.parent / given.replay)}
     except (TypeError, ValueError, ScheduleError, msgspec.MsgspecError) as error:
         raise ValueError(f"{path}{where}: {error}") from None
     return workload, sources

@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections.abc import Iterable
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -194,13 +195,15 @@ def _make(handle: Handle[Any]) -> Any:
     return mpi.Info.Create() if isinstance(handle, Info) else None
 
 
+def translate(value: int, names: str, source: Any, target: Any) -> int:
+    """The value in the other module, if it is one of these constants."""
+    table = {getattr(source, name): getattr(target, name) for name in names.split()}
+    return int(table.get(value, value))
+
+
 def _constants(given: dict[str, Any], source: Any, target: Any) -> dict[str, Any]:
     """A constructor's arguments, with the values that its constants have in the other module."""
-
-    def mapped(value: int, names: str) -> int:
-        table = {getattr(source, name): getattr(target, name) for name in names.split()}
-        return int(table.get(value, value))
-
+    mapped = partial(translate, source=source, target=target)
     made = dict(given)
     if "order" in made:
         made["order"] = mapped(made["order"], "ORDER_C ORDER_FORTRAN")

@@ -150,8 +150,7 @@ def _lend(status: Status) -> int:
 
 def _field(name: str, special: str) -> property:
     def other(value: int, source: Any, target: Any) -> int:
-        table = {getattr(source, each): getattr(target, each) for each in special.split()}
-        return table.get(value, value)  # type: ignore[no-any-return]
+        return counterparts.translate(value, special, source, target)
 
     return property(
         lambda self: other(getattr(self._mpi_counterpart, name), counterparts.mpi, constants),
