@@ -134,9 +134,12 @@ def check(kind, folder, pytest_arguments):
     if pytest_arguments:
         commands = [[*pytest, *pytest_arguments]]
     elif kind == "thread":
-        # MPI's own threads and atomics are hidden from this sanitizer.
+        # This sanitizer cannot see MPI's own threads and atomics, and is slow to map memory.
         threads = [sys.executable, "tests/stress/threads.py"]
-        commands = [threads, [*pytest, *TESTS[kind], "-k", f"not mpich and {RUNNABLE}"]]
+        commands = [
+            threads,
+            [*pytest, *TESTS[kind], "-k", f"not (mpich or mappings) and {RUNNABLE}"],
+        ]
     else:
         commands = [[*pytest, *TESTS[kind], "-k", RUNNABLE]]
     passed = [run(command, TEST_SECONDS, env=env) for command in commands]
