@@ -194,6 +194,7 @@ def test_a_rank_that_ends_early_keeps_its_memory_for_the_others(start):
 
 
 @pytest.mark.ranks(2)
+@pytest.mark.one_machine
 def test_a_freed_window_keeps_its_memory_only_for_arrays_that_view_it(comm):
     def mappings():
         gc.collect()
