@@ -121,6 +121,7 @@ void bind_context(Module& module) {
       .def_rw("guards_inputs", &BoundContext::guards_inputs)
       .def_rw("peer_count", &BoundContext::peer_count)
       .def_rw("reroutes", &BoundContext::reroutes)
+      .def_rw("has_counterpart", &BoundContext::has_counterpart)
       .def_rw("timeout", &BoundContext::timeout)
       .def_prop_ro("size", &BoundContext::size)
       .def_prop_ro("has_queue", &BoundContext::has_queue)

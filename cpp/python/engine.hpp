@@ -49,6 +49,7 @@ struct BoundContext : Context {
   const int rank;
   int peer_count = size();       // Messages go to its first so many ranks.
   bool reroutes = false;         // Python makes its collectives, on another context.
+  bool has_counterpart = false;  // A real MPI carries its messages, as bare bytes.
   std::shared_ptr<Plans> plans;  // Once it has made a collective.
   double timeout = INFINITY;     // Of the nonblocking collectives that start from now on.
   bool is_busy = false;          // A thread is in a blocking collective.

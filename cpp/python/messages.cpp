@@ -15,6 +15,7 @@ constinit Hook check_peer[] = {{kOwn, "check_peer"}, {kMpi, "check_peer"}};
 constinit Hook check_tag[] = {{kOwn, "check_tag"}, {kMpi, "check_tag"}};
 constinit Hook refusal[] = {{"tercet.runtime.diagnose.messages", "refusal"},
                             {kMpi, "misfit_message"}};
+constinit Hook formless{"tercet.runtime.diagnose.messages", "formless"};
 constinit Hook read_message{"tercet.runtime.data.operands", "read_message"};
 constinit Hook prepare_receive{"tercet.runtime.data.results", "prepare_receive"};
 
@@ -25,6 +26,7 @@ enum Flags { kObject = 1, kSynchronous = 2, kBuffered = 4, kReplaces = 8, kMatch
 int read_peer(Invocation& call, Parameter parameter) {
   nb::handle given = call[parameter];
   const bool sends = parameter == kDest;
+  if (!call.is_mpi && call.context().has_counterpart) raise(formless());
   int64_t rank, size = call.context().peer_count;
   if (read_int(given, 0, size - 1, rank)) return rank;
   if (call.is_mpi ? read_int(given, -1, -1, rank) : given.is_none()) return kNobody;
@@ -104,6 +106,7 @@ Span add_send(Invocation& call, BoundRequest& request) {
 // Raises if a receive has not taken its message, or in the mpi4py interface has had to drop it.
 void check_receive(BoundRequest& request, bool is_refused = false) {
   const Transfer& receive = *request.receive;
+  if (!request.is_mpi && request.bound().has_counterpart) raise(formless());  // Posted before.
   bool is_dropped = receive.wants == Transfer::kUpTo && receive.memory;
   if (receive.state == Transfer::kDone && !is_dropped && !is_refused) return;
   bool has_out = receive.wants == Transfer::kOwnForm || receive.wants == Transfer::kUpTo;

@@ -184,6 +184,7 @@ class Context:
     has_queue: bool
     peer_count: int
     reroutes: bool
+    has_counterpart: bool
     fault: tuple[Fault, int] | None
     def __init__(self, engine: Engine, id: int, members: Sequence[int], name: str) -> None: ...
     def child(self, label: str, ranks: Sequence[int], number: int) -> Self: ...

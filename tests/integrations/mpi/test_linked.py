@@ -27,6 +27,27 @@ def test_python_and_c_share_communicators(hosts):
     assert (done.returncode, done.stderr, done.stdout.count("True")) == (0, "", 3)
 
 
+OWN_MESSAGES = """
+import numpy as np, pytest, tercet
+from mpi4py import MPI
+comm, x = tercet.world(), np.arange(3.0)
+early = comm.irecv(comm.rank)
+MPI.COMM_WORLD.py2f()
+MPI.COMM_WORLD.Send(x, comm.rank)
+for call in early.wait, comm.recv, comm.iprobe, lambda: comm.send(x, 0):
+    with pytest.raises(tercet.Error, match=r"tercet.world\\(\\).dup"):
+        call()
+got = comm.dup().sendrecv(x, (comm.rank + 1) % 3, (comm.rank - 1) % 3)
+print(got.tolist() == [0, 1, 2] and comm.allreduce(1) == 3)
+"""
+
+
+def test_tercets_own_messages_never_arrive_as_bare_bytes(tmp_path):
+    (tmp_path / "script.py").write_text(OWN_MESSAGES)
+    done = run(None, tmp_path / "script.py")
+    assert (done.returncode, done.stderr, done.stdout.count("True")) == (0, "", 3)
+
+
 EXTENSION = """
 #include <Python.h>
 #include <mpi4py/mpi4py.h>

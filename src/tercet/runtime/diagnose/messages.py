@@ -27,6 +27,14 @@ def refusal(source: int, tag: int, sent: bytes, size: int, out: bytes | None, ro
     )
 
 
+def formless() -> Error:
+    return Error(
+        "a real MPI now carries the messages of tercet.world(), which it shares with COMM_WORLD, "
+        "and would lose their dtypes and shapes. Make Tercet's own sends and receives on a copy: "
+        "comm = tercet.world().dup()"
+    )
+
+
 def timed_out(context: "Context", call: str, other_is_done: bool, other_receives: bool) -> Error:
     """For a blocking call that has been withdrawn. An exchange has another half."""
     text = f'{call} on communicator "{context.name}" timed out, and was withdrawn'

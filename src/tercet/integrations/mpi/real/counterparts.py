@@ -131,6 +131,7 @@ def attach(state: State, counterpart: Any = None, *, is_ours: bool = True) -> No
     )
     counterpart.Set_attr(_key, weakref.ref(state))
     context = state.context
+    context.has_counterpart = True
     _home.engine.set_counterpart(
         context.id, counterpart.handle, context.members[: context.peer_count]
     )
