@@ -1,7 +1,8 @@
 // Lets the ranks of a job be threads of one process. Only the thread sanitizer's build links it.
 //
 // The sanitizer knows memory by its address. Ranks that each mapped the job's file would seem to
-// share nothing, so here they all get the first mapping of each part.
+// share nothing, so here they all use one mapping, as long as threads.py lets a file be.
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <cstddef>
@@ -9,7 +10,6 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
-#include <utility>
 
 // The linker's --wrap sends calls of these three functions of transport/system.hpp here.
 std::byte* real_map(int, uint64_t, size_t) asm("__real__ZN6tercet2os3mapEimm");
@@ -23,24 +23,20 @@ namespace {
 
 const bool ranks_are_threads = std::getenv("TERCET_TEST_RANKS_AS_THREADS") != nullptr;
 
-struct Mapping {
-  std::byte* start = nullptr;
-  size_t bytes = 0;
-};
 std::mutex mutex;
-std::map<std::pair<ino_t, uint64_t>, Mapping> mappings;  // By file and offset.
+std::map<ino_t, std::byte*> files;
 
 }  // namespace
 
 std::byte* map_once(int fd, uint64_t offset, size_t bytes) {
   if (!ranks_are_threads) return real_map(fd, offset, bytes);
   struct stat file;
-  if (fstat(fd, &file) != 0) std::abort();
+  rlimit largest;
+  if (fstat(fd, &file) != 0 || getrlimit(RLIMIT_FSIZE, &largest) != 0) std::abort();
   std::lock_guard guard(mutex);
-  Mapping& mapping = mappings[{file.st_ino, offset}];
-  if (!mapping.start) mapping = {real_map(fd, offset, bytes), bytes};
-  if (bytes > mapping.bytes) std::abort();  // A second address would hide races.
-  return mapping.start;
+  std::byte*& start = files[file.st_ino];
+  if (!start && !(start = real_map(fd, 0, largest.rlim_cur))) std::abort();
+  return start + offset;
 }
 
 void unmap_unless_shared(std::byte* address, size_t bytes) {

@@ -60,7 +60,9 @@ def run(command, seconds, **options):
     """Whether the command succeeds in time. If it is late, its whole process group is ended."""
     with subprocess.Popen(command, cwd=ROOT, start_new_session=True, **options) as process:
         try:
-            return process.wait(seconds) == 0
+            if status := process.wait(seconds):
+                print(f"ended with status {status}: {command}")
+            return not status
         except subprocess.TimeoutExpired:
             print(f"not finished after {seconds} s: {command}")
             return False

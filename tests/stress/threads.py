@@ -10,6 +10,7 @@ already waiting, nor in a large call, so the programs have many of both.
 import faulthandler
 import os
 import queue
+import resource
 import sys
 import tempfile
 import threading
@@ -31,6 +32,7 @@ from tercet.runtime.context import attach
 from tercet.runtime.diagnose import leaving
 
 SECONDS_PER_JOB = 300
+FILE_BYTES = 256 << 20  # one_process.cpp maps this much of each job's memory.
 MACHINES = [[0, 0], [0, 0, 0], [0, 0, 0, 0], [0, 0, 1]]  # Each rank's, in each job.
 
 
@@ -114,6 +116,7 @@ def random_program(machines, seed):
 
 
 if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_FSIZE, (FILE_BYTES, FILE_BYTES))
     for seed, machines in enumerate(MACHINES):
         run(machines, stream)
         random_program(machines, seed)
