@@ -15,6 +15,7 @@ on MPICH and on the Open MPI of the virtual environment that TERCET_TEST_OPEN_MP
 
 import importlib.util
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -40,6 +41,8 @@ _outcomes = {}  # By test id.
 
 
 def pytest_configure(config):
+    # A shell starts its background jobs with SIGINT ignored, and every child would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for marker in MARKERS:
         config.addinivalue_line("markers", marker)
     for module in ("mpi4py", "torch") if os.environ.get("CI") else ():

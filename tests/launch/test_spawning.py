@@ -96,8 +96,7 @@ def test_a_timeout_names_the_late_ranks():
 
 def test_ctrl_c_reaches_the_ranks_and_then_the_caller():
     source = """
-import signal, time, tercet
-signal.signal(signal.SIGINT, signal.default_int_handler)
+import time, tercet
 def work(comm):
     try:
         print("ready")

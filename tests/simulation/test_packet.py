@@ -290,10 +290,5 @@ def test_ctrl_c_stops_a_run():
             timer.start()
 
     timer = threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT))
-    # A shell starts its background jobs with SIGINT ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            long_run(progress=interrupt)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        long_run(progress=interrupt)
