@@ -95,9 +95,8 @@ def pytest_pyfunc_call(pyfuncitem):
     if pyfuncitem.nodeid not in _outcomes:
         items = pyfuncitem.session.items
         batch = [item for item in items[items.index(pyfuncitem) :] if _job(item) == job]
-        if (
-            job.launcher != "spawn"
-        ):  # A window or a file hands the world's messages to MPI for good.
+        # Across machines, a window or a file hands the world's messages to MPI for good.
+        if job.launcher != "spawn":
             batch = [item for item in batch if item.path.parent == pyfuncitem.path.parent]
         outcomes = run_until_failure([(item.obj, item.callspec.params) for item in batch], job)
         # The tests after a failure have no outcome yet, so they get a fresh job in their turn.

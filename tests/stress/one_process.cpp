@@ -1,7 +1,7 @@
 // Lets the ranks of a job be threads of one process. Only the thread sanitizer's build links it.
 //
 // The sanitizer knows memory by its address. Ranks that each mapped the job's file would seem to
-// share nothing, so here they all use one mapping, as long as threads.py lets a file be.
+// share nothing, so here they all use one mapping. Its length is threads.py's limit on files.
 #include <sys/resource.h>
 #include <sys/stat.h>
 
